@@ -1,0 +1,219 @@
+"""The kernel table: picks the builds that suit this CPU, and checks each call against its kernel's signature."""
+from libc.stdint cimport uint32_t
+
+from bbrt.kernels.kernel cimport (
+    BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, MAX_NESTED, OBJECT, STRING, UINT16,
+    UINT32, UINT64, Call, Failure, Nest, Operand, Prepare, Run, last_size, mismatch, row_stride_of,
+)
+
+import os
+
+from bbrt.errors import Error, ModelError
+from bbrt.program import ELEMENT_NAMES
+
+
+cdef extern from * nogil:
+    """
+    #if defined(__x86_64__)
+    #define HAS(feature) __builtin_cpu_supports(feature)
+    #else
+    #define HAS(feature) 0
+    #endif
+    #define HAS_AVX2 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"))
+    #define HAS_AVX512 (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl"))
+    """
+    bint HAS_AVX2, HAS_AVX512
+    bint add_overflows "__builtin_add_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
+    bint multiply_overflows "__builtin_mul_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
+
+
+cdef enum:
+    DENSE, MATRIX, ROWS, STRIDED
+
+LAYOUTS = ("dense", "matrix", "rows", "strided")
+cdef dict table = {}
+
+
+def supported_builds() -> list:
+    """The instruction sets that this CPU runs, best first."""
+    return ["avx512"] * (HAS_AVX2 and HAS_AVX512) + ["avx2"] * HAS_AVX2 + ["baseline"]
+
+
+def build_folders(str root) -> list:
+    """Where under `root` to look for a kernel family, best first."""
+    present = os.listdir(root)
+    usable = [build for build in [*supported_builds(), "checked"] if build in present]
+    chosen = os.environ.get("BBRT_ISA") or usable[0]
+    if chosen not in usable:
+        raise Error(f"BBRT_ISA is {chosen!r}, but this CPU and installation offer only: {', '.join(usable)}")
+    return [os.path.join(root, chosen)]
+
+
+cdef class Kernel:
+    """A registered kernel. The compiler reads from it which layouts its operands may have."""
+
+
+cdef str parse_rule(str text, Rule* rule):
+    types, layout, *rank = text.split(":")
+    rule.types = 0
+    if types == "any":
+        rule.types = ~rule.types
+    elif types != "same":
+        for name in types.split("|"):
+            rule.types |= (<uint32_t>1) << <int>ELEMENT_NAMES.index(name)
+    rule.layout = LAYOUTS.index(layout)
+    rule.rank = int(rank[0]) if rank else -1
+    return layout
+
+
+cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=0,
+                  bint flushes_denormals=False) except -1:
+    """Adds the kernel `family.name`, which takes at least `parameters` parameters.
+
+    A signature reads "float32|float64:rows int64:dense:1 ... -> same:dense": for each operand its types ("any", or
+    "same" as the first operand), its layout, and optionally its rank. "dense" is C order; "rows" asks only that the
+    last axis be contiguous; "matrix" also that those rows lie evenly apart; "strided" asks nothing. "..." allows further
+    inputs of any kind.
+    """
+    cdef Kernel kernel = Kernel()
+    cdef Definition* definition = &kernel.definition
+    inputs, outputs = [side.split() for side in signature.replace("...", "").split("->")]
+    if len(inputs) + len(outputs) > MAX_RULES:
+        raise ValueError(f"{name} has too many operands")
+    layouts = tuple([parse_rule(text, &definition.rules[index]) for index, text in enumerate(inputs + outputs)])
+    kernel.input_layouts, kernel.output_layouts = layouts[:len(inputs)], layouts[len(inputs):]
+    definition.prepare, definition.run, definition.plan_bytes = prepare, run, plan_bytes
+    definition.inputs, definition.outputs, definition.parameters = len(inputs), len(outputs), parameters
+    definition.more_inputs = "..." in signature
+    definition.flushes_denormals = flushes_denormals
+    table[name] = kernel
+    return 0
+
+
+cpdef Kernel find(str name):
+    """The kernel `family.name`. A family loads when it is first needed."""
+    if name not in table:
+        family = name.partition(".")[0]
+        try:
+            if family.isidentifier():
+                __import__(f"bbrt.kernels.{family}")
+        except ModuleNotFoundError as error:
+            raise ModelError(f"there is no kernel {name!r}: {error}") from None
+        if name not in table:
+            raise ModelError(f"there is no kernel {name!r}")
+    return table[name]
+
+
+cdef int itemsize_of(int type) noexcept nogil:
+    if type in (FLOAT32, INT32, UINT32):
+        return 4
+    if type in (OBJECT, STRING, INT64, UINT64, FLOAT64, COMPLEX64):
+        return 8
+    if type in (UINT16, INT16, FLOAT16, BFLOAT16):
+        return 2
+    return 16 if type == COMPLEX128 else 1
+
+
+cdef bint is_dense(const Operand* operand) noexcept nogil:
+    cdef Py_ssize_t expected = 1
+    cdef int axis
+    for axis in range(operand.rank - 1, -1, -1):
+        if operand.shape[axis] != 1 and operand.strides[axis] != expected:
+            return operand.size == 0
+        expected *= operand.shape[axis]
+    return True
+
+
+cdef bint measure(Operand* operand) noexcept nogil:
+    """Fills in size and span. False if anything is negative, or so large that a kernel's arithmetic could overflow."""
+    cdef Py_ssize_t size = 1, span = 1, reach = 0, limit = (<Py_ssize_t>1) << 48
+    cdef bint empty = False
+    cdef int axis
+    for axis in range(operand.rank):
+        if operand.shape[axis] == 0:
+            empty = True
+        elif (operand.shape[axis] < 0 or operand.strides[axis] < 0
+              or multiply_overflows(size, operand.shape[axis], &size)
+              or multiply_overflows(operand.shape[axis] - 1, operand.strides[axis], &reach)
+              or add_overflows(span, reach, &span)):
+            return False
+    operand.size = 0 if empty else size
+    operand.span = 0 if empty else span
+    return size < limit and span < limit
+
+
+cdef bint obeys(const Rule* rule, const Operand* operand, const Operand* first) noexcept nogil:
+    if (rule.types >> operand.type & 1) == 0 and (rule.types != 0 or operand.type != first.type):
+        return False
+    if rule.rank >= 0 and operand.rank != rule.rank:
+        return False
+    if rule.layout == MATRIX and row_stride_of(operand) < 0:
+        return False
+    if rule.layout == MATRIX or rule.layout == ROWS:
+        return operand.size == 0 or last_size(operand) == 1 or operand.strides[operand.rank - 1] == 1
+    return rule.layout == STRIDED or is_dense(operand)
+
+
+cdef Failure prepare_call(const Definition* definition, Call* call) noexcept nogil:
+    cdef int index
+    cdef Failure failure
+    if (call.output_count != definition.outputs or call.parameter_count < definition.parameters
+            or call.input_count < definition.inputs
+            or call.input_count > definition.inputs and not definition.more_inputs):
+        return mismatch()
+    for index in range(definition.inputs):
+        if not obeys(&definition.rules[index], &call.operands[index], call.operands):
+            return mismatch()
+    for index in range(definition.outputs):
+        if not obeys(&definition.rules[definition.inputs + index], &call.outputs[index], call.operands):
+            return mismatch()
+    call.tasks = 1
+    call.scratch_bytes = 0
+    call.flops = call.traffic = call.nanoseconds = 0
+    for index in range(call.input_count + call.output_count):
+        call.traffic += min(call.operands[index].size, call.operands[index].span) * call.operands[index].itemsize
+    failure = definition.prepare(call)
+    if call.nanoseconds == 0:
+        call.nanoseconds = 20 + call.flops / 100 + call.traffic / 50  # a typical core, working from its caches
+    return failure
+
+
+cdef bint plan_nest(Nest* nest, const Operand* operands, int count, int inner_axes) noexcept nogil:
+    """Plans loops over the last operand's shape, less its `inner_axes` last axes. False unless the others broadcast."""
+    cdef const Operand* whole = &operands[count - 1]
+    cdef int axis, own_axis, index
+    cdef bint merges
+    cdef Py_ssize_t* strides
+    if count > MAX_NESTED:
+        return False
+    for index in range(count):
+        if not inner_axes <= operands[index].rank <= whole.rank:
+            return False
+    nest.rank, nest.operands, nest.size = 0, count, 1
+    for axis in range(whole.rank - inner_axes):
+        strides = nest.strides[nest.rank]
+        merges = nest.rank > 0
+        for index in range(count):
+            own_axis = axis - whole.rank + operands[index].rank
+            if own_axis < 0 or operands[index].shape[own_axis] == 1:
+                strides[index] = 0
+            elif operands[index].shape[own_axis] == whole.shape[axis]:
+                strides[index] = operands[index].strides[own_axis]
+            else:
+                return False
+            merges = merges and nest.strides[nest.rank - 1][index] == strides[index] * whole.shape[axis]
+        nest.size *= whole.shape[axis]
+        if whole.shape[axis] == 1:
+            continue
+        if merges:
+            nest.shape[nest.rank - 1] *= whole.shape[axis]
+            for index in range(count):
+                nest.strides[nest.rank - 1][index] = strides[index]
+        else:
+            nest.shape[nest.rank] = whole.shape[axis]
+            nest.rank += 1
+    if nest.rank == 0:
+        nest.rank, nest.shape[0] = 1, 1
+        for index in range(count):
+            nest.strides[0][index] = 0
+    return True

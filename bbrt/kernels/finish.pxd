@@ -1,0 +1,54 @@
+"""What the kernels on the tile share: how they divide their work, and how they finish a block of the output.
+
+Their operands are (x, weights, bias, addend, chain inputs...) -> y, and their parameters are (low, high, their own...,
+chain steps...). An addend of rank 0 stands for none.
+"""
+from bbrt.kernels.elementwise cimport Chain, prepare_chain
+from bbrt.kernels.kernel cimport (
+    Call, Failure, Operand, ceiling_divide, floats, last_size, mismatch, real_parameter, row_stride_of, same_shape,
+)
+from bbrt.kernels.tile cimport PANEL, TILE_ROWS, Product
+
+
+cdef enum:
+    BLOCK_FLOATS = 40960  # of a block's rows, which are read again for each panel: a third of a small L2 cache
+    MAX_BLOCK_ROWS = 96
+    TASK_COLUMNS = 4 * PANEL
+
+cdef struct Finish:
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t output_stride
+    Py_ssize_t addend_stride  # -1 without an addend
+    Py_ssize_t block_rows
+    Py_ssize_t column_tasks   # a task is one block of rows by TASK_COLUMNS columns
+    Chain chain
+
+
+cdef inline Failure prepare_finish(Finish* finish, Call* call, int own_parameters, Py_ssize_t row_floats) noexcept nogil:
+    """`row_floats` is how much new input each row of the output reads."""
+    cdef const Operand* addend = &call.operands[3]
+    cdef Py_ssize_t blocks
+    finish.columns = last_size(call.outputs)
+    finish.rows = call.outputs.size // max(finish.columns, 1)
+    finish.output_stride = row_stride_of(call.outputs)
+    finish.addend_stride = row_stride_of(addend) if addend.rank else -1
+    if addend.rank and not same_shape(addend, call.outputs):
+        return mismatch()
+    finish.block_rows = min(max(BLOCK_FLOATS // max(row_floats, 1), 8 * 6), <Py_ssize_t>MAX_BLOCK_ROWS)
+    blocks = max(1, (finish.rows + finish.block_rows * 2 // 3) // finish.block_rows)
+    finish.block_rows = max(1, ceiling_divide(finish.rows, blocks * TILE_ROWS)) * TILE_ROWS
+    finish.column_tasks = ceiling_divide(finish.columns, TASK_COLUMNS)
+    call.tasks = ceiling_divide(finish.rows, finish.block_rows) * finish.column_tasks
+    return prepare_chain(&finish.chain, call, 4, 2 + own_parameters)
+
+
+cdef inline void aim(Product* product, const Finish* finish, const Call* call, Py_ssize_t row,
+                     Py_ssize_t column) noexcept nogil:
+    """Points a product's output, addend and clamp at a block."""
+    product.output = &floats(call.outputs)[row * finish.output_stride + column]
+    product.output_stride = finish.output_stride
+    product.low, product.high = <float>real_parameter(call, 0), <float>real_parameter(call, 1)
+    if finish.addend_stride >= 0:
+        product.addend = &floats(&call.operands[3])[row * finish.addend_stride + column]
+        product.addend_stride = finish.addend_stride

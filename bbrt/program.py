@@ -1,0 +1,108 @@
+"""The flat op list: the one contract between the compiler and the runtime.
+
+Every number that an instruction needs (offset, size, stride, parameter) is named by a *register*. Registers start as
+`Program.registers` gives them; the inputs' shapes set some, and `Program.steps` computes the rest. Memory is a set of
+numbered *regions*: the constants first, then inputs, outputs and scratch.
+
+A kernel is named `family.kernel`. These names belong to the interpreter:
+
+    bind        first step, last step, then (region, bytes) pairs: starts a stretch, up to the next. If any size has
+                changed since it was last here, runs those steps, reserves those regions and prepares the stretch.
+    require     condition, message, details...: fails at bind when the condition is zero.
+    read_sizes  one register per element of its int64 input: sets them from data.
+    set_sizes   (register, value) pairs.
+    jump        target. With a bool input, jumps only when that is false.
+    loop        target. Inputs: limit, condition. Output: counter. Counts up, and jumps when the loop is over.
+    append      region. Inputs: item, index. Puts a dense item at that index of a region that grows to hold it.
+    host        index into `Program.host_calls`: calls Python.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# By ONNX's element type code. Strings, and objects (sequences, maps, optionals), travel as int64 handles.
+ELEMENT_NAMES = (
+    "object", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "float64",
+    "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
+    "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn",
+    "float6_e3m2fn",
+)  # fmt: skip
+OBJECT, STRING, BFLOAT16 = (ELEMENT_NAMES.index(name) for name in ("object", "string", "bfloat16"))
+BUILT_INS = ("bind", "require", "read_sizes", "set_sizes", "jump", "loop", "append", "host")
+STEP_OPERATIONS = ("add", "multiply", "floor_divide", "min", "max", "broadcast", "select", "scale")
+MAX_RANK = 16
+MAX_AXIS = 2**31 - 1
+
+
+def dtype_of(element: int) -> np.dtype:
+    if element in (OBJECT, STRING):
+        return np.dtype(object)
+    if element >= BFLOAT16:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, ELEMENT_NAMES[element]))
+    return np.dtype(ELEMENT_NAMES[element])
+
+
+class Operand(NamedTuple):
+    """A strided view of a region. The offset is in bytes and strides are in elements; all three are registers."""
+
+    element: int
+    region: int
+    offset: int
+    shape: list[int]
+    strides: list[int]
+
+
+class Instruction(NamedTuple):
+    kernel: int  # index into Program.kernels
+    inputs: list[Operand]
+    outputs: list[Operand]
+    parameters: list[int]  # registers; a float is stored as the bits of a float64
+
+    def words(self) -> list[int]:
+        """The instruction as it stands in `Program.code`."""
+        words = [self.kernel, len(self.inputs), len(self.outputs), len(self.parameters)]
+        for element, region, offset, shape, strides in self.inputs + self.outputs:
+            words += [element, region, offset, len(shape), *shape, *strides]
+        return words + self.parameters
+
+
+class Port(NamedTuple):
+    """An input or output of a model."""
+
+    name: str
+    element: int
+    shape: tuple[int | str, ...]  # sizes, and formulas as text
+    region: int
+    axes: tuple[int, ...]  # the register of each size
+    default: int = -1  # for an optional input, the constant that stands in for it
+    late: bool = False  # for an output: the run decides its size, so it is copied out of scratch at the end
+    container: Any = None  # for an object, its type as plain data
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.element)
+
+    def __repr__(self) -> str:
+        return f"{self.name!r}: {ELEMENT_NAMES[self.element]}[{', '.join(map(str, self.shape))}]"
+
+
+class Program(NamedTuple):
+    inputs: list[Port]
+    outputs: list[Port]
+    kernels: list[str]
+    code: np.ndarray  # int64: the words of every instruction
+    registers: np.ndarray  # int64
+    steps: np.ndarray  # int64 rows of (operation, target, three sources)
+    constants: list[np.ndarray]  # contiguous
+    region_count: int
+    strings: list[str]  # what the handles in constants stand for
+    messages: list[str]  # of `require`
+    host_calls: list[tuple[str, dict[str, Any]]]  # registered name, and keyword arguments as plain data
+    sources: list[str]  # per instruction, the nodes it came from
+    listing: list[str]  # per instruction, its line in `explain`
+    metadata: dict[str, str]

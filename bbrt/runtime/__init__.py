@@ -1,0 +1,1 @@
+"""Runs programs. Imports NumPy and the standard library only."""

@@ -1,0 +1,62 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from bbrt._kernels cimport Definition
+from bbrt.kernels.kernel cimport Call, Failure
+from bbrt.runtime.sizes cimport SizeStep
+
+
+cdef enum:  # program.BUILT_INS, then any kernel
+    BIND, REQUIRE, READ_SIZES, SET_SIZES, JUMP, LOOP, APPEND, HOST, KERNEL
+
+cdef struct Region:
+    char* data
+    Py_ssize_t size      # how many bytes operands may use
+    Py_ssize_t capacity  # how many the arena has allocated
+    bint is_scratch      # the others belong to the model or the caller
+    bint is_writable
+
+cdef struct Place:
+    const int64_t* words  # the operand as it stands in the code
+    Region* region
+    Py_ssize_t offset
+
+cdef struct Instruction:
+    int kind
+    int threads
+    const Definition* definition
+    Place* places
+    const int64_t* parameter_registers
+    int64_t version  # for BIND: the arena's version when it last bound
+    Call call
+
+
+@cython.final
+cdef class Arena:
+    cdef object program
+    cdef list kernels, owned
+    cdef Instruction* instructions
+    cdef Py_ssize_t instruction_count, register_count, region_count, step_count
+    cdef int64_t* registers
+    cdef Region* regions
+    cdef const SizeStep* steps
+    cdef Region workspace
+    cdef int64_t version
+    cdef int threads
+    cdef readonly Py_ssize_t allocated
+    cdef Py_ssize_t max_memory
+    cdef Py_ssize_t failed  # the instruction that a failure came from
+
+    cdef void* allocate(self, Py_ssize_t size) except NULL
+    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
+                           list kinds) except -1
+    cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil
+    cdef Failure prepare(self, Instruction* instruction) noexcept nogil
+    cdef Failure bind(self, Py_ssize_t position) noexcept nogil
+    cdef Failure bind_stretch(self, Py_ssize_t position) noexcept nogil
+
+
+cdef inline void set_register(Arena arena, int64_t index, int64_t value) noexcept nogil:
+    if arena.registers[index] != value:
+        arena.registers[index] = value
+        arena.version += 1

@@ -1,0 +1,301 @@
+"""One caller's copy of a program: its registers, scratch memory and bound plans.
+
+Nothing in a program is trusted. Decoding checks every index, and `bind` checks every operand against its region.
+"""
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.stdlib cimport posix_memalign
+
+from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
+from bbrt.kernels.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
+from bbrt.runtime.pool cimport scratch_stride, threads_for
+from bbrt.runtime.sizes cimport SCALE, SizeStep, evaluate
+
+from bbrt.errors import ModelError
+from bbrt.program import BUILT_INS
+
+cnp.import_array()
+
+
+cdef extern from "<sys/mman.h>" nogil:
+    """
+    #ifdef MADV_HUGEPAGE
+    #define PREFER_HUGE_PAGES(data, size) madvise(data, size, MADV_HUGEPAGE)
+    #else
+    #define PREFER_HUGE_PAGES(data, size)
+    #endif
+    """
+    void prefer_huge_pages "PREFER_HUGE_PAGES"(void* data, size_t size)
+
+
+cdef enum:
+    MAPPED_BYTES = 65536  # from here up, memory comes from the system, so that freeing it gives it back
+
+
+cdef char* acquire(Py_ssize_t size) noexcept nogil:
+    cdef void* data = NULL
+    if size < MAPPED_BYTES:
+        return <char*>data if posix_memalign(&data, 64, size) == 0 else NULL
+    data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    if data == MAP_FAILED:
+        return NULL
+    prefer_huge_pages(data, size)
+    return <char*>data
+
+
+cdef void release(Region* region) noexcept nogil:
+    if region.capacity >= MAPPED_BYTES:
+        munmap(region.data, region.capacity)
+    elif region.capacity:
+        free(region.data)
+    region.data, region.capacity = NULL, 0
+
+
+cdef inline int expect(bint condition, str what) except -1:
+    if not condition:
+        raise ModelError(f"the op list is damaged: {what}")
+    return 0
+
+
+cdef bint is_scalar(const Operand* operand, int type) noexcept nogil:
+    return operand.type == type and operand.size == 1
+
+
+@cython.final
+cdef class Arena:
+    def __cinit__(self, program, int threads, Py_ssize_t max_memory):
+        cdef cnp.ndarray code = program.code, steps = program.steps, registers = program.registers, constant
+        cdef Py_ssize_t index, position = 0
+        cdef const SizeStep* step
+        self.program, self.threads, self.max_memory, self.owned = program, threads, max_memory, []
+        self.version = 1
+        self.register_count, self.step_count = registers.size, steps.size // 5
+        self.registers = <int64_t*>self.allocate(registers.nbytes)
+        memcpy(self.registers, registers.data, registers.nbytes)
+        self.steps = <const SizeStep*>steps.data
+        for index in range(self.step_count):
+            step = &self.steps[index]
+            expect(0 <= step.operation <= SCALE and min(step.target, step.a, step.b, step.c) >= 0
+                   and max(step.target, step.a, step.b, step.c) < self.register_count, "a size step is out of range")
+
+        expect(len(program.constants) <= program.region_count <= code.size + len(program.constants)
+               + len(program.inputs) + len(program.outputs), "its count of regions is wrong")
+        self.regions = <Region*>self.allocate(program.region_count * sizeof(Region))
+        self.region_count = program.region_count
+        for index in range(len(program.constants), self.region_count):
+            self.regions[index].is_scratch = self.regions[index].is_writable = True
+        for index, constant in enumerate(program.constants):
+            self.regions[index].data, self.regions[index].size = constant.data, constant.nbytes
+        for number, port in enumerate(program.inputs + program.outputs):
+            expect(0 <= port.region < self.region_count and self.regions[port.region].is_scratch
+                   and 0 <= port.element < TYPE_COUNT and len(port.shape) == len(port.axes) <= MAX_RANK
+                   and all([0 <= axis < self.register_count for axis in port.axes])
+                   and -1 <= port.default < len(program.constants), f"the port {port.name!r} is out of range")
+            self.regions[port.region].is_writable = number >= len(program.inputs)
+            self.regions[port.region].is_scratch = number >= len(program.inputs) and port.late
+
+        self.kernels = [None if name in BUILT_INS else find(name) for name in program.kernels]
+        kinds = [BUILT_INS.index(name) if name in BUILT_INS else KERNEL for name in program.kernels]
+        self.instruction_count = len(program.sources)
+        self.instructions = <Instruction*>self.allocate(self.instruction_count * sizeof(Instruction))
+        for index in range(self.instruction_count):
+            position += self.decode(&self.instructions[index], <const int64_t*>code.data + position,
+                                    code.size - position, kinds)
+        expect(position == code.size and self.instruction_count > 0 and self.instructions[0].kind == BIND,
+               "its length or its start is wrong")
+
+    def __dealloc__(self):
+        cdef Py_ssize_t index
+        for index in range(self.region_count):
+            release(&self.regions[index])
+        release(&self.workspace)
+
+    cdef void* allocate(self, Py_ssize_t size) except NULL:
+        """Zeroed memory that lives as long as the arena."""
+        cdef cnp.npy_intp words = size // 8 + 1
+        cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &words, cnp.NPY_INT64, 0)
+        self.owned.append(block)
+        return block.data
+
+    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
+                           list kinds) except -1:
+        """Reads one instruction, as program.Instruction.words wrote it, and returns its length."""
+        cdef Call* call = &instruction.call
+        cdef Py_ssize_t position = 4, index, word, count, rank, axes = 0, plan_bytes = 0
+        cdef char* memory
+        expect(available >= 4 and 0 <= words[0] < len(kinds) and min(words[1], words[2], words[3]) >= 0
+               and max(words[1], words[2], words[3]) < min(available, 1 << 24), "an instruction is out of range")
+        instruction.kind = kinds[words[0]]
+        if instruction.kind == KERNEL:
+            instruction.definition = &(<Kernel>self.kernels[words[0]]).definition
+            plan_bytes = instruction.definition.plan_bytes
+        call.input_count, call.output_count, call.parameter_count = words[1], words[2], words[3]
+        count = words[1] + words[2]
+        for index in range(count):
+            expect(position + 4 <= available, "an operand is cut short")
+            rank = words[position + 3]
+            expect(0 <= words[position] < TYPE_COUNT and 0 <= words[position + 1] < self.region_count
+                   and 0 <= words[position + 2] < self.register_count and 0 <= rank <= MAX_RANK
+                   and position + 4 + 2 * rank <= available, "an operand is out of range")
+            expect(index < call.input_count or self.regions[words[position + 1]].is_writable, "an output is read-only")
+            for word in range(position + 4, position + 4 + 2 * rank):
+                expect(0 <= words[word] < self.register_count, "a size is out of range")
+            position += 4 + 2 * rank
+            axes += rank
+        expect(position + call.parameter_count <= available, "the parameters are cut short")
+        for word in range(position, position + call.parameter_count):
+            expect(0 <= words[word] < self.register_count, "a parameter is out of range")
+        instruction.parameter_registers = &words[position]
+
+        memory = <char*>self.allocate(
+            count * (sizeof(Operand) + sizeof(Place)) + (2 * axes + call.parameter_count) * 8 + plan_bytes)
+        call.operands = <Operand*>memory
+        call.outputs = call.operands + call.input_count
+        instruction.places = <Place*>(call.operands + count)
+        call.parameters = <int64_t*>(instruction.places + count)
+        memory = <char*>(call.parameters + call.parameter_count)
+        position = 4
+        for index in range(count):
+            rank = words[position + 3]
+            instruction.places[index].words = &words[position]
+            instruction.places[index].region = &self.regions[words[position + 1]]
+            call.operands[index].type, call.operands[index].rank = words[position], rank
+            call.operands[index].itemsize = itemsize_of(words[position])
+            call.operands[index].shape = <Py_ssize_t*>memory
+            call.operands[index].strides = <Py_ssize_t*>memory + rank
+            memory += 2 * rank * 8
+            position += 4 + 2 * rank
+        call.plan = memory
+        return position + call.parameter_count
+
+    cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil:
+        """Makes a region hold `size` bytes. Regions never shrink, so plans that are already bound stay in bounds."""
+        cdef Py_ssize_t previous = region.capacity
+        cdef char* data
+        if size <= previous:
+            return NULL
+        if size > self.max_memory - (self.allocated - previous):
+            return fail(call, "it needs {0} bytes of memory, over the limit of {1}", self.allocated - previous + size,
+                        self.max_memory)
+        data = acquire(size)
+        if data == NULL:
+            return fail(call, "{0} bytes of memory could not be allocated", size, 0)
+        if keep and previous:
+            memcpy(data, region.data, previous)
+        release(region)
+        region.data, region.capacity, region.size = data, size, max(size, region.size)
+        self.allocated += size - previous
+        return NULL
+
+    cdef Failure prepare(self, Instruction* instruction) noexcept nogil:
+        cdef Call* call = &instruction.call
+        cdef const int64_t* parameters = call.parameters
+        cdef Operand* operand
+        cdef Place* place
+        cdef int index, axis, kind = instruction.kind, inputs = call.input_count, count = call.parameter_count
+        cdef bint valid
+        cdef Failure failure
+        for index in range(count):
+            call.parameters[index] = self.registers[instruction.parameter_registers[index]]
+        for index in range(inputs + call.output_count):
+            operand, place = &call.operands[index], &instruction.places[index]
+            place.offset = self.registers[place.words[2]]
+            for axis in range(operand.rank):
+                operand.shape[axis] = self.registers[place.words[4 + axis]]
+                operand.strides[axis] = self.registers[place.words[4 + operand.rank + axis]]
+            if not measure(operand):
+                return "a size is negative or too large"
+            if operand.span == 0:
+                place.offset = 0
+            elif (place.offset < 0 or place.offset & (operand.itemsize - 1)
+                  or operand.span * operand.itemsize > place.region.size - place.offset):
+                return "an operand lies outside its memory"
+        if kind == KERNEL:
+            failure = prepare_call(instruction.definition, call)
+            instruction.threads = threads_for(call, self.threads)
+            self.workspace.size = max(self.workspace.size, instruction.threads * scratch_stride(call))
+            return failure
+        call.nanoseconds = 5
+        if kind == REQUIRE:
+            valid = count >= 2
+            if valid and parameters[0] == 0:
+                return "a requirement failed"
+        elif kind == READ_SIZES:
+            valid = inputs == 1 and call.operands.type == INT64 and call.operands.size == count and is_dense(call.operands)
+            for index in range(count):
+                valid = valid and 0 <= parameters[index] < self.register_count
+        elif kind == SET_SIZES:
+            valid = count % 2 == 0
+            for index in range(0, count, 2):
+                valid = valid and 0 <= parameters[index] < self.register_count
+        elif kind == JUMP or kind == LOOP:
+            valid = (count == 1 and 0 <= parameters[0] < self.instruction_count
+                     and self.instructions[parameters[0]].kind == BIND
+                     and (inputs == 0 or is_scalar(&call.operands[inputs - 1], BOOL)))
+            if kind == LOOP:
+                valid = (valid and inputs == 2 and call.output_count == 1 and is_scalar(call.operands, INT64)
+                         and is_scalar(call.outputs, INT64))
+        elif kind == APPEND:
+            valid = (count == 1 and 0 <= parameters[0] < self.region_count and self.regions[parameters[0]].is_scratch
+                     and inputs == 2 and is_dense(call.operands) and is_scalar(&call.operands[1], INT64)
+                     and instruction.places.region != &self.regions[parameters[0]])
+        else:
+            valid = count == 1
+        return NULL if valid else mismatch()
+
+    cdef Failure bind(self, Py_ssize_t position) noexcept nogil:
+        """Readies the stretch that starts at `position` for the present sizes."""
+        cdef Failure failure = self.bind_stretch(position)
+        cdef Py_ssize_t index
+        if failure == NULL:
+            self.instructions[position].version = self.version
+            return NULL
+        for index in range(self.region_count):  # forget what was asked for and not allocated
+            if self.regions[index].is_scratch:
+                self.regions[index].size = self.regions[index].capacity
+        self.workspace.size = self.workspace.capacity
+        self.version += 1
+        return failure
+
+    cdef Failure bind_stretch(self, Py_ssize_t position) noexcept nogil:
+        cdef Call* call = &self.instructions[position].call
+        cdef const int64_t* words = self.instructions[position].parameter_registers
+        cdef int64_t* registers = self.registers
+        cdef int64_t first_step, last_step, number
+        cdef Py_ssize_t index
+        cdef Region* region
+        cdef Failure failure = NULL
+        self.failed = position
+        if call.parameter_count < 2 or call.parameter_count % 2:
+            return mismatch()
+        first_step, last_step = registers[words[0]], registers[words[1]]
+        if not 0 <= first_step <= last_step <= self.step_count:
+            return mismatch()
+        for index in range(first_step, last_step):
+            if not evaluate(&self.steps[index], registers):
+                return "a size is too large"
+        for index in range(2, call.parameter_count, 2):
+            number = registers[words[index]]
+            if not 0 <= number < self.region_count or not self.regions[number].is_writable:
+                return mismatch()
+            region = &self.regions[number]
+            if not region.is_scratch and position != 0:  # the caller's outputs are sized once, before the run
+                return mismatch()
+            region.size = max(registers[words[index + 1]], region.size if region.is_scratch else 0)
+        for index in range(position + 1, self.instruction_count):
+            if self.instructions[index].kind == BIND:
+                break
+            self.failed = index
+            failure = self.prepare(&self.instructions[index])
+            if failure != NULL:
+                return failure
+        self.failed = position
+        for index in range(2, call.parameter_count, 2):
+            region = &self.regions[registers[words[index]]]
+            if region.is_scratch and failure == NULL:
+                failure = self.grow(region, region.size, False, call)
+        return failure if failure != NULL else self.grow(&self.workspace, self.workspace.size, False, call)

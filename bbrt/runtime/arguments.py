@@ -1,0 +1,147 @@
+"""Checks and converts what a caller passes, whenever it is not already exactly what the model needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bbrt.errors import InputError
+from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program
+from bbrt.runtime.host import Host
+
+LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds still fit an int64
+
+
+def _names(names: Iterable[Any]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def name_inputs(program: Program, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    names = [port.name for port in program.inputs if port.default < 0]
+    if len(positional) > len(names):
+        raise InputError(f"{len(positional)} inputs were given, but the model takes {len(names)}: {_names(names)}")
+    feed = dict(zip(names, positional))
+    if twice := feed.keys() & named.keys():
+        raise InputError(f"input {_names(sorted(twice))} was given both by position and by name")
+    return feed | named
+
+
+def order_inputs(program: Program, feed: Mapping[str, Any]) -> list[Any]:
+    if not isinstance(feed, Mapping):
+        raise InputError(f"expected a dict of inputs by name, found {type(feed).__name__}")
+    known = {port.name for port in program.inputs}
+    required = [port.name for port in program.inputs if port.default < 0]
+    problems = []
+    if unknown := [name for name in feed if name not in known]:
+        problems.append(f"unknown input {_names(unknown)}")
+    if missing := [name for name in required if name not in feed]:
+        problems.append(f"missing input {_names(missing)}")
+    if problems:
+        raise InputError(f"{'; '.join(problems)} (the model takes {_names(required)})")
+    return [
+        feed[port.name] if port.name in feed else program.constants[port.default].view(port.dtype).reshape(port.shape)  # type: ignore[arg-type]
+        for port in program.inputs
+    ]
+
+
+def check_output_names(program: Program, names: Iterable[str]) -> None:
+    known = [port.name for port in program.outputs]
+    if isinstance(names, str):
+        raise InputError(f"expected a list of output names, found the string {names!r}")
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"unknown output {_names(unknown)} (the model gives {_names(known)})")
+
+
+def nanoseconds(timeout: float) -> int:
+    if not isinstance(timeout, int | float | np.number) or not timeout >= 0:
+        raise InputError(f"timeout must be a number of seconds, not negative; found {timeout!r}")
+    return int(min(timeout, LONGEST_TIMEOUT) * 1e9)
+
+
+def wrong_shape(port: Port, array: np.ndarray) -> InputError:
+    if max(array.shape, default=0) > MAX_AXIS:
+        return InputError(f"input {port.name!r} has shape {list(array.shape)}; an axis holds at most {MAX_AXIS}")
+    return InputError(f"expected input {port!r}, found shape {list(array.shape)}")
+
+
+def _kind(dtype: np.dtype) -> str:
+    """ "f", "i" or "b" for any float, integer or bool type, those of ml_dtypes included."""
+    if dtype.kind in "fiub":
+        return dtype.kind.replace("u", "i")
+    return "f" if "float" in dtype.name else "i" if "int" in dtype.name else dtype.kind
+
+
+def _as_array(port: Port, value: Any) -> np.ndarray:
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except Exception as error:
+        raise InputError(f"input {port.name!r} cannot be read as an array: {error}") from error
+
+
+def _as_strings(port: Port, value: Any) -> np.ndarray:
+    array = np.asarray(value, dtype=object)
+    for item in array.flat:
+        if not isinstance(item, str):
+            raise InputError(f"expected input {port!r}, found an element of type {type(item).__name__}")
+    return array
+
+
+def _as_numbers(port: Port, value: Any) -> np.ndarray:
+    array, dtype = _as_array(port, value), port.dtype
+    if array.dtype == dtype:
+        return array
+    found, wanted = _kind(array.dtype), _kind(dtype)
+    by_value = isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
+    if found != wanted and not (by_value and found in "fib"):
+        found_name = type(value).__name__ if found == "O" else array.dtype.name
+        raise InputError(f"expected input {port!r}, found {found_name}; convert it first if that is intended")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if wanted in "ib" and not np.array_equal(converted, array):
+            example = array[converted != array].flat[0]
+            raise InputError(f"expected input {port!r}, found the value {example}, which that type cannot hold")
+    return converted
+
+
+def convert(port: Port, value: Any, host: Host | None) -> np.ndarray:
+    """A contiguous, aligned array of the port's type and rank."""
+    if host and port.element == OBJECT:
+        return host.handles(OBJECT, value)
+    array = _as_strings(port, value) if port.element == STRING else _as_numbers(port, value)
+    if array.ndim != len(port.shape):
+        raise wrong_shape(port, array)
+    return host.handles(STRING, array) if host and port.element == STRING else np.require(array, requirements="CAE")
+
+
+def check_out(port: Port, array: Any, shape: list[int]) -> np.ndarray:
+    """`array`, if an output of this shape can be written into it."""
+    if not isinstance(array, np.ndarray):
+        found = type(array).__name__
+    elif array.dtype != port.dtype or list(array.shape) != shape or array.dtype == object:
+        found = f"{array.dtype}{list(array.shape)}"
+    elif not array.flags.carray:
+        found = "an array that is read-only, unaligned or not contiguous"
+    else:
+        return array
+    raise InputError(f"out[{port.name!r}] must be a contiguous, writable {port.dtype}{shape} array; found {found}")
+
+
+def separate(program: Program, values: list[Any], out: Mapping[str, Any]) -> None:
+    """Copies the inputs that the arrays in `out` would overwrite before they are read."""
+    if not isinstance(out, Mapping):
+        raise InputError(f"out must be a dict of arrays by output name, found {type(out).__name__}")
+    check_output_names(program, out)
+    targets = [(name, array) for name, array in out.items() if isinstance(array, np.ndarray)]
+    for position, (name, target) in enumerate(targets):
+        for other, earlier in targets[:position]:
+            if np.may_share_memory(target, earlier):
+                raise InputError(f"out[{name!r}] and out[{other!r}] overlap")
+    for index, (port, value) in enumerate(zip(program.inputs, values)):
+        if port.element not in (OBJECT, STRING) and not isinstance(value, list | tuple | int | float):
+            array = _as_array(port, value)
+            if any(np.may_share_memory(array, target) for _, target in targets):
+                values[index] = array.copy()

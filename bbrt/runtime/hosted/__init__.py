@@ -1,0 +1,1 @@
+"""The functions that host instructions call, one module per family."""

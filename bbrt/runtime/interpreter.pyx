@@ -1,0 +1,183 @@
+"""The loop that walks the op list."""
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pystate cimport PyThreadState
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from bbrt.kernels.kernel cimport MAX_RANK, Call, Failure, Operand, mismatch
+from bbrt.runtime.arena cimport (
+    APPEND, BIND, HOST, JUMP, KERNEL, LOOP, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction, Region, set_register,
+)
+from bbrt.runtime.pool cimport dispatch, now
+
+from bbrt.errors import Error, RunError, Timeout
+from bbrt.runtime.host import storage_dtype
+
+cnp.import_array()
+
+
+cdef extern from "Python.h":
+    PyThreadState* PyEval_SaveThread() nogil
+    void PyEval_RestoreThread(PyThreadState* state) nogil
+    object PyArray_NewFromDescr(object subtype, cnp.dtype descr, int rank, Py_ssize_t* shape, Py_ssize_t* strides,
+                                void* data, int flags, void* base)
+    void Py_INCREF(object item)
+
+
+cdef enum:
+    # Getting the GIL back beside a busy Python thread costs 5 ms, so a run keeps it until it has this much to do.
+    GIL_NANOSECONDS = 100000
+    CLOCK_NANOSECONDS = 200000      # of estimated work between looks at the clock
+    SIGNAL_NANOSECONDS = 100000000  # between checks for Ctrl-C, which need the GIL
+
+cdef struct Walk:
+    Py_ssize_t position
+    int64_t deadline  # or 0
+    int64_t* timings  # or NULL
+    PyThreadState* released
+    Failure failure
+
+
+cdef Failure append(Arena arena, Call* call) noexcept nogil:
+    cdef Region* region = &arena.regions[call.parameters[0]]
+    cdef Py_ssize_t size = call.operands.size * call.operands.itemsize
+    cdef int64_t index = (<int64_t*>call.operands[1].data)[0]
+    cdef Failure failure = NULL
+    if size == 0:
+        return NULL
+    if not 0 <= index <= region.capacity // size:
+        return mismatch()
+    if (index + 1) * size > region.capacity:
+        failure = arena.grow(region, 2 * index * size + size, True, call)
+    if failure == NULL:
+        memcpy(region.data + index * size, call.operands.data, size)
+    return failure
+
+
+cdef bint walk(Arena arena, Walk* state) noexcept nogil:
+    """Runs until the end (True), or until something needs Python: a failure, a host call, the deadline or signals."""
+    cdef Instruction* instruction
+    cdef Call* call
+    cdef Py_ssize_t position = state.position, next
+    cdef double work = 0, next_look = GIL_NANOSECONDS
+    cdef int64_t started = 0, time = 0
+    cdef int64_t* counter
+    cdef int index
+    while position < arena.instruction_count:
+        instruction = &arena.instructions[position]
+        call = &instruction.call
+        next = position + 1
+        work += call.nanoseconds
+        if work > next_look:
+            if state.released == NULL:
+                state.released = PyEval_SaveThread()
+            time = now()
+            if started and time - started > SIGNAL_NANOSECONDS or 0 < state.deadline < time:
+                break
+            started = started or time
+            next_look = work + CLOCK_NANOSECONDS
+        if state.timings != NULL:
+            time = now()
+        if instruction.kind != BIND:
+            for index in range(call.input_count + call.output_count):
+                call.operands[index].data = instruction.places[index].region.data + instruction.places[index].offset
+        if instruction.kind == KERNEL:
+            state.failure = dispatch(instruction.definition, call, instruction.threads, arena.workspace.data)
+        elif instruction.kind == BIND:
+            if instruction.version != arena.version and position != 0:
+                state.failure = arena.bind(position)
+                if state.failure != NULL:
+                    return False
+        elif instruction.kind == READ_SIZES:
+            for index in range(call.parameter_count):
+                set_register(arena, call.parameters[index], (<int64_t*>call.operands.data)[index])
+        elif instruction.kind == SET_SIZES:
+            for index in range(0, call.parameter_count, 2):
+                set_register(arena, call.parameters[index], call.parameters[index + 1])
+        elif instruction.kind == JUMP:
+            if call.input_count == 0 or not (<uint8_t*>call.operands[call.input_count - 1].data)[0]:
+                next = call.parameters[0]
+        elif instruction.kind == LOOP:
+            counter = <int64_t*>call.outputs.data
+            counter[0] += 1
+            if counter[0] >= (<int64_t*>call.operands.data)[0] or not (<uint8_t*>call.operands[1].data)[0]:
+                next = call.parameters[0]
+        elif instruction.kind == APPEND:
+            state.failure = append(arena, call)
+        elif instruction.kind == HOST:
+            break
+        if state.failure != NULL:
+            arena.failed = position
+            return False
+        if state.timings != NULL:
+            state.timings[position] += now() - time
+        position = next
+    state.position = position
+    return position == arena.instruction_count
+
+
+cdef cnp.ndarray view_of(Instruction* instruction, int index):
+    """An array over an operand's memory, for the length of one host call."""
+    cdef const Operand* operand = &instruction.call.operands[index]
+    cdef Py_ssize_t strides[MAX_RANK]
+    cdef cnp.dtype dtype = storage_dtype(operand.type)
+    cdef int axis
+    for axis in range(operand.rank):
+        strides[axis] = operand.strides[axis] * operand.itemsize
+    Py_INCREF(dtype)
+    return PyArray_NewFromDescr(
+        cnp.ndarray, dtype, operand.rank, operand.shape, strides,
+        instruction.places[index].region.data + instruction.places[index].offset,
+        cnp.NPY_ARRAY_WRITEABLE if index >= instruction.call.input_count else 0, NULL)
+
+
+cdef int call_host(Arena arena, object host, Py_ssize_t position) except -1:
+    cdef Instruction* instruction = &arena.instructions[position]
+    cdef int inputs = instruction.call.input_count
+    operands = [(instruction.call.operands[index].type, view_of(instruction, index))
+                for index in range(inputs + instruction.call.output_count)]
+    try:
+        host.call(instruction.call.parameters[0], operands[:inputs], operands[inputs:])
+    except Exception as error:
+        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise RunError(f"{arena.program.sources[position]}: {cause}") from error
+    return 0
+
+
+cdef int raise_failure(Arena arena, Failure failure, object error_type) except -1:
+    cdef Instruction* instruction = &arena.instructions[arena.failed]
+    cdef Call* call = &instruction.call
+    program = arena.program
+    message, details = failure.decode(), [call.details[0], call.details[1]]
+    if instruction.kind == REQUIRE and call.parameter_count >= 2 and 0 <= call.parameters[1] < len(program.messages):
+        message = program.messages[call.parameters[1]]
+        details = [call.parameters[index] for index in range(2, call.parameter_count)]
+    for index, detail in enumerate(details):
+        message = message.replace(f"{{{index}}}", str(detail))
+    raise error_type(f"{program.sources[arena.failed] or 'the run'}: {message}")
+
+
+cdef int interpret(Arena arena, object host, int64_t deadline, int64_t* timings) except -1:
+    """Runs a program whose first stretch is bound. `timings`, if given, gains each instruction's nanoseconds."""
+    cdef Walk state = Walk(1, deadline, timings, NULL, NULL)
+    cdef bint finished
+    cdef int64_t started
+    while True:
+        finished = walk(arena, &state)
+        if state.released != NULL:
+            PyEval_RestoreThread(state.released)
+            state.released = NULL
+        if finished:
+            return 0
+        if state.failure != NULL:
+            raise_failure(arena, state.failure, RunError)
+        PyErr_CheckSignals()
+        started = now()
+        if 0 < deadline < started:
+            raise Timeout(f"the run passed its time limit at {arena.program.sources[state.position] or 'a jump'}")
+        if arena.instructions[state.position].kind == HOST:
+            call_host(arena, host, state.position)
+            if timings != NULL:
+                timings[state.position] += now() - started
+            state.position += 1
