@@ -36,7 +36,8 @@ cdef dict table = {}
 
 def supported_builds() -> list:
     """The instruction sets that this CPU runs, best first."""
-    return ["avx512"] * (HAS_AVX2 and HAS_AVX512) + ["avx2"] * HAS_AVX2 + ["baseline"]
+    builds = {"avx512": HAS_AVX2 and HAS_AVX512, "avx2": HAS_AVX2, "baseline": True}
+    return [build for build in builds if builds[build]]
 
 
 def build_folders(str root) -> list:
@@ -51,6 +52,20 @@ def build_folders(str root) -> list:
 
 cdef class Kernel:
     """A registered kernel. The compiler reads from it which layouts its operands may have."""
+
+    def accepts(self, list inputs, list outputs):
+        """Whether operands of these element types suit the signature."""
+        if len(inputs) < self.definition.inputs or len(outputs) != self.definition.outputs:
+            return False
+        types = inputs[:self.definition.inputs] + outputs
+        for index in range(len(types)):
+            if not allows(&self.definition.rules[index], types[index], types[0]):
+                return False
+        return True
+
+
+cdef bint allows(const Rule* rule, int type, int first_type) noexcept nogil:
+    return rule.types >> type & 1 if rule.types else type == first_type
 
 
 cdef str parse_rule(str text, Rule* rule):
@@ -143,7 +158,7 @@ cdef bint measure(Operand* operand) noexcept nogil:
 
 
 cdef bint obeys(const Rule* rule, const Operand* operand, const Operand* first) noexcept nogil:
-    if (rule.types >> operand.type & 1) == 0 and (rule.types != 0 or operand.type != first.type):
+    if not allows(rule, operand.type, first.type):
         return False
     if rule.rank >= 0 and operand.rank != rule.rank:
         return False

@@ -59,7 +59,7 @@ cdef struct Call:
     double nanoseconds        # a rough guess that decides on threads and the GIL; from the two above unless set
     int64_t details[2]
 
-ctypedef const char* Failure
+ctypedef char* Failure
 ctypedef Failure (*Prepare)(Call* call) noexcept nogil
 ctypedef Failure (*Run)(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil
 

@@ -23,6 +23,7 @@
 #else
 #define ACCUMULATORS 12
 #endif
+#define TILE_ROWS (LANES == 4 && ACCUMULATORS == 12 ? 3 : 6)
 
 #if defined(__AVX2__)
 #include <immintrin.h>

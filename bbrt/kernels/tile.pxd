@@ -1,9 +1,10 @@
-from bbrt.kernels.simd cimport ACCUMULATORS, LANES
+cdef extern from "simd.h":
+    enum:
+        TILE_ROWS
 
 
 cdef enum:
     PANEL = 16  # columns in a panel of packed weights, on every instruction set
-    TILE_ROWS = 3 if LANES == 4 and ACCUMULATORS == 12 else 6
 
 cdef struct Product:
     # output = clamp(rows x weights + bias + addend). Each row is `segments` runs of `depth` floats, found through a

@@ -16,7 +16,7 @@ cdef enum:
     PANEL_VECTORS = PANEL // LANES
     MAX_VECTORS = 8
     UNROLL = 4
-    CHUNK_FLOATS = 4096 if LANES < 16 else 8192  # of weights: they stay in the first-level cache for all rows
+    CHUNK_FLOATS = 4096 * (1 + LANES // 16)  # of weights: they stay in the first-level cache for all rows
 
 cdef struct Chunk:  # some segments, or part of one, against a few vectors' worth of columns
     const float* weights

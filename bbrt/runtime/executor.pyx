@@ -4,12 +4,12 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItem
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from bbrt.kernels.kernel cimport MAX_RANK, OBJECT, STRING, Failure
 from bbrt.runtime.arena cimport Arena, Region, set_register
+from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.interpreter cimport interpret, raise_failure
 from bbrt.runtime.pool cimport now
 
@@ -21,11 +21,6 @@ from bbrt.runtime import arguments
 from bbrt.runtime.host import Host, storage_dtype
 
 cnp.import_array()
-
-
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewFromDescr(object subtype, cnp.dtype descr, int rank, Py_ssize_t* shape, Py_ssize_t* strides,
-                                void* data, int flags, void* base)
 
 
 cdef enum:
@@ -87,9 +82,8 @@ cdef class Binding:
             return given if fits else arguments.check_out(self.port, given, [shape[axis] for axis in range(self.rank)])
         if size > arena.max_memory - arena.allocated:
             raise RunError(f"output {self.name!r} needs {size:.0f} bytes, over the memory limit of {arena.max_memory}")
-        Py_INCREF(self.dtype)
         try:
-            return PyArray_NewFromDescr(cnp.ndarray, self.dtype, self.rank, shape, NULL, NULL, 0, NULL)
+            return make_array(self.dtype, self.rank, shape, NULL, NULL, 0)
         except (MemoryError, ValueError) as error:
             raise RunError(f"output {self.name!r} could not be allocated: {error}") from None
 

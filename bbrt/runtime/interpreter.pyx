@@ -9,6 +9,7 @@ from bbrt.kernels.kernel cimport MAX_RANK, Call, Failure, Operand, mismatch
 from bbrt.runtime.arena cimport (
     APPEND, BIND, HOST, JUMP, KERNEL, LOOP, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction, Region, set_register,
 )
+from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.pool cimport dispatch, now
 
 from bbrt.errors import Error, RunError, Timeout
@@ -20,9 +21,6 @@ cnp.import_array()
 cdef extern from "Python.h":
     PyThreadState* PyEval_SaveThread() nogil
     void PyEval_RestoreThread(PyThreadState* state) nogil
-    object PyArray_NewFromDescr(object subtype, cnp.dtype descr, int rank, Py_ssize_t* shape, Py_ssize_t* strides,
-                                void* data, int flags, void* base)
-    void Py_INCREF(object item)
 
 
 cdef enum:
@@ -125,11 +123,10 @@ cdef cnp.ndarray view_of(Instruction* instruction, int index):
     cdef int axis
     for axis in range(operand.rank):
         strides[axis] = operand.strides[axis] * operand.itemsize
-    Py_INCREF(dtype)
-    return PyArray_NewFromDescr(
-        cnp.ndarray, dtype, operand.rank, operand.shape, strides,
+    return make_array(
+        dtype, operand.rank, operand.shape, strides,
         instruction.places[index].region.data + instruction.places[index].offset,
-        cnp.NPY_ARRAY_WRITEABLE if index >= instruction.call.input_count else 0, NULL)
+        cnp.NPY_ARRAY_WRITEABLE if index >= instruction.call.input_count else 0)
 
 
 cdef int call_host(Arena arena, object host, Py_ssize_t position) except -1:
