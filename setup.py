@@ -45,7 +45,7 @@ def extension(name: str, source: Path | str, flags: list[str], depends: list[str
 def translate(sources: list[Path], checked: bool = False, shared: bool = False) -> list[Extension]:
     modules = [extension(".".join(source.with_suffix("").parts), source, [], []) for source in sources]
     if shared:
-        modules.append(extension(SHARED, "build/cython/shared.c", ["-O1"], []))
+        modules.append(extension(SHARED, "build/cython/_cython.c", ["-O1"], []))
     return cythonize(
         modules,
         build_dir="build/cython_checked" if checked else "build/cython",
