@@ -19,6 +19,7 @@ cdef struct Step:
     int a
     int b
     int c
+    bint widens_in_place  # it would overwrite elements of `a` before reading them, so `a` moves to a spare block
 
 cdef struct Chain:
     int step_count
@@ -32,7 +33,7 @@ cdef struct Workspace:  # one thread's blocks, and what each holds, so that cons
     const char* source[MAX_NESTED]
     Py_ssize_t columns[MAX_NESTED]
     Py_ssize_t count[MAX_NESTED]
-    char memory[MAX_REGISTERS * REGISTER_BYTES + 64]
+    char memory[(MAX_REGISTERS + 1) * REGISTER_BYTES + 64]
 
 
 cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int first_parameter) noexcept nogil

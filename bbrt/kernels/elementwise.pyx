@@ -5,8 +5,9 @@ the next is its output, and the rest are temporaries. Another kernel can run a c
 finds that kernel's result in the output register, and overwrites it.
 """
 from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
 
-from bbrt._kernels cimport plan_nest, register
+from bbrt._kernels cimport itemsize_of, plan_nest, register
 from bbrt.chain_functions cimport Function
 from bbrt.kernels.blocks cimport find_block_function
 from bbrt.kernels.conversions cimport can_convert, convert
@@ -40,6 +41,7 @@ cdef bint read_step(Step* step, const int64_t* words, int* types) noexcept nogil
         return False
     if types[step.c] != step.source_type:
         return False
+    step.widens_in_place = step.result == step.a and itemsize_of(step.result_type) > itemsize_of(types[step.a])
     types[step.result] = step.result_type
     step.apply = find_block_function(step.function, step.source_type)
     if step.function == Function.CAST:
@@ -115,6 +117,7 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
     cdef char* registers[MAX_REGISTERS]
     cdef Py_ssize_t rows, columns, count, row_stride = 0, column_stride = 0, width
     cdef char* address = NULL
+    cdef char* first
     cdef const Step* step
     cdef Failure failure
     if chain.step_count == 0 or begin >= end:
@@ -144,11 +147,14 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
                 fetch(workspace, operand, address, operands[operand].itemsize, rows, columns, row_stride, column_stride)
         for number in range(chain.step_count):
             step = &chain.steps[number]
+            first = registers[step.a]
+            if step.widens_in_place:
+                first = <char*>memcpy(block_of(workspace, MAX_REGISTERS), first, count * 4)
             if step.apply == NULL:
-                convert(registers[step.a], step.source_type, registers[step.result], step.result_type, count)
+                convert(first, step.source_type, registers[step.result], step.result_type, count)
                 continue
-            failure = step.apply(step.function, registers[step.result], registers[step.a], registers[step.b],
-                                 registers[step.c], count)
+            failure = step.apply(step.function, registers[step.result], first, registers[step.b], registers[step.c],
+                                 count)
             if failure != NULL:
                 return failure
         if registers[output] != address:
