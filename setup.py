@@ -15,6 +15,11 @@ from setuptools import Extension, setup
 INSTRUCTION_SETS = {"baseline": []}
 if os.environ.get("BBRT_MACHINE", platform.machine()).lower() in ("x86_64", "amd64"):
     INSTRUCTION_SETS |= {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
+# Optional instructions, each with the one family that gains from it. These builds go in folders such as avx512_vnni.
+ADDITIONS = {
+    "avx2": {"vnni": ("byte_tile", "-mavxvnni")},
+    "avx512": {"vnni": ("byte_tile", "-mavx512vnni"), "bf16": ("bfloat_tile", "-mavx512bf16")},
+}
 # For tests: bounds checks on, and AVX-512's lane count in portable code, so any CPU exercises that geometry.
 CHECKED = ["-DBBRT_PORTABLE_WIDE", "-O1", "-Wno-psabi"]
 
@@ -71,7 +76,11 @@ def extensions() -> list[Extension]:
     modules = translate(sorted(set(Path("bbrt").rglob("*.pyx")) - set(families)), shared=True)
     for build in os.environ.get("BBRT_BUILDS", ",".join(INSTRUCTION_SETS)).split(","):
         flags = CHECKED if build == "checked" else INSTRUCTION_SETS[build]
-        modules += [variant(family, build, flags) for family in translate(families, checked=build == "checked")]
+        for family in translate(families, checked=build == "checked"):
+            modules.append(variant(family, build, flags))
+            for addition, (name, flag) in ADDITIONS.get(build, {}).items():
+                if family.name == f"bbrt.kernels.{name}":
+                    modules.append(variant(family, f"{build}_{addition}", [*flags, flag]))
     return modules
 
 

@@ -21,8 +21,11 @@ cdef extern from * nogil:
     #endif
     #define HAS_AVX2 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"))
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl"))
+    #define HAS_AVX2_VNNI HAS("avxvnni")
+    #define HAS_AVX512_VNNI HAS("avx512vnni")
+    #define HAS_AVX512_BF16 HAS("avx512bf16")
     """
-    bint HAS_AVX2, HAS_AVX512
+    bint HAS_AVX2, HAS_AVX512, HAS_AVX2_VNNI, HAS_AVX512_VNNI, HAS_AVX512_BF16
     bint add_overflows "__builtin_add_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
     bint multiply_overflows "__builtin_mul_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
 
@@ -41,13 +44,24 @@ def supported_builds() -> list:
 
 
 def build_folders(str root) -> list:
-    """Where under `root` to look for a kernel family, best first."""
+    """Where under `root` to look for a kernel family, best first.
+
+    BBRT_ISA names an instruction set, and after it any additions to use: "avx2", or "avx512+vnni+bf16".
+    """
     present = os.listdir(root)
+    additions = {"avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI, "avx512_bf16": HAS_AVX512_BF16}
     usable = [build for build in [*supported_builds(), "checked"] if build in present]
-    chosen = os.environ.get("BBRT_ISA") or usable[0]
-    if chosen not in usable:
-        raise Error(f"BBRT_ISA is {chosen!r}, but this CPU and installation offer only: {', '.join(usable)}")
-    return [os.path.join(root, chosen)]
+    usable += [build for build in additions if additions[build] and build in present and build.split("_")[0] in usable]
+    chosen = os.environ.get("BBRT_ISA")
+    if chosen:
+        base, *added = chosen.split("+")
+        folders = [f"{base}_{name}" for name in added] + [base]
+    else:
+        folders = [build for build in reversed(usable) if build.split("_")[0] == usable[0]]
+    if not set(folders) <= set(usable) or folders[len(folders) - 1] in additions:
+        offered = ", ".join(usable).replace("_", "+")
+        raise Error(f"BBRT_ISA is {chosen!r}, but this CPU and installation offer only: {offered}")
+    return [os.path.join(root, folder) for folder in folders]
 
 
 cdef class Kernel:

@@ -98,3 +98,110 @@ HELPER vf shuffle(vf a, vf b, vi from) {
 HELPER vf shuffle(vf a, vf b, vi from) { return __builtin_shuffle(a, b, from); }
 #endif
 HELPER float first_lane(vf x) { return x[0]; }
+
+/* Lanes that are narrower in memory. GCC 12 converts vectors in several steps, where x86 has one instruction. */
+typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+typedef uint16_t stored_shorts __attribute__((vector_size(LANES * 2), aligned(1), may_alias));
+typedef uint8_t stored_bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+HELPER vi is_above(vi a, vi b) { return a > b; }
+HELPER vi choose_integer(vi mask, vi a, vi b) { return (mask & a) | (~mask & b); }
+HELPER vi shift_down(vi x, int count) { return (vi)((vu)x >> count); }
+HELPER void store_shorts(void *target, vi x) { *(stored_shorts *)target = __builtin_convertvector(x, stored_shorts); }
+
+#if defined(__AVX512F__)
+HELPER vi load_bytes(const void *source) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128(source)); }
+HELPER vi load_shorts(const void *source) { return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256(source)); }
+HELPER void store_bytes(void *target, vi x) { _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)x)); }
+#elif defined(__AVX2__) && LANES == 8
+HELPER vi load_bytes(const void *source) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64(source)); }
+HELPER vi load_shorts(const void *source) { return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(source)); }
+HELPER void store_bytes(void *target, vi x) {
+    __m256i low = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64(target, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+#else
+HELPER vi load_shorts(const void *source) { return __builtin_convertvector(*(const stored_shorts *)source, vi); }
+HELPER vi load_bytes(const void *source) {
+    return __builtin_convertvector(__builtin_convertvector(*(const stored_bytes *)source, stored_shorts), vi);
+}
+HELPER void store_bytes(void *target, vi x) {
+    *(stored_bytes *)target = __builtin_convertvector(__builtin_convertvector(x, stored_shorts), stored_bytes);
+}
+#endif
+
+#if defined(__F16C__) && defined(X86) && LANES > 4
+#define HAS_HALVES 1
+#if LANES == 16
+HELPER vf load_halves(const void *source) { return _mm512_cvtph_ps(_mm256_loadu_si256(source)); }
+HELPER void store_halves(void *target, vf x) { _mm256_storeu_si256(target, _mm512_cvtps_ph(x, 0)); }
+#else
+HELPER vf load_halves(const void *source) { return _mm256_cvtph_ps(_mm_loadu_si128(source)); }
+HELPER void store_halves(void *target, vf x) { _mm_storeu_si128(target, _mm256_cvtps_ph(x, 0)); }
+#endif
+#elif defined(__aarch64__) && LANES == 4
+#define HAS_HALVES 1
+typedef __fp16 stored_halves __attribute__((vector_size(8), aligned(1), may_alias));
+HELPER vf load_halves(const void *source) { return __builtin_convertvector(*(const stored_halves *)source, vf); }
+HELPER void store_halves(void *target, vf x) { *(stored_halves *)target = __builtin_convertvector(x, stored_halves); }
+#else
+#define HAS_HALVES 0
+#define load_halves(source) splat(0)
+#define store_halves(target, x)
+#endif
+
+HELPER vf signed_field(vi x, int position, int bits) {
+#if defined(__AVX512F__)
+    if (bits <= 4) {  /* a look-up by the lowest four bits masks, extends the sign and converts */
+        vf values = to_floats(lane_numbers() << (32 - bits) >> (32 - bits));
+        return _mm512_permutexvar_ps((__m512i)(x >> position), values);
+    }
+#endif
+    return to_floats(x << (32 - bits - position) >> (32 - bits));
+}
+
+/* Dot steps. Without an instruction of its own, a step goes in two parts, so that a tile's sums stay in registers. */
+typedef int16_t vs __attribute__((vector_size(LANES * 4)));
+typedef uint16_t vus __attribute__((vector_size(LANES * 4)));
+
+#if defined(X86)
+typedef long long vx __attribute__((vector_size(LANES * 4)));
+HELPER vi dot_shorts(vs a, vs b) { return (vi)X86(madd_epi16)((vx)a, (vx)b); }
+#else
+HELPER vi dot_shorts(vs a, vs b) {
+    return ((vi)a << 16 >> 16) * ((vi)b << 16 >> 16) + ((vi)a >> 16) * ((vi)b >> 16);
+}
+#endif
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define BYTE_PARTS 1
+HELPER vi dot_bytes(vi sums, vi x, vi weights, int part) { return (vi)X86(dpbusd_epi32)((vx)sums, (vx)x, (vx)weights); }
+#else
+#define BYTE_PARTS 2
+HELPER vi dot_bytes(vi sums, vi x, vi weights, int part) {
+    if (part) return sums + dot_shorts((vs)((vus)x >> 8), (vs)weights >> 8);
+    return sums + dot_shorts((vs)x & 255, (vs)weights << 8 >> 8);
+}
+#endif
+
+#if BYTE_PARTS == 2 && defined(__AVX2__) && defined(X86)
+#define HAS_SMALL_BYTES 1
+HELPER vi dot_small_bytes(vi sums, vi x, vi weights) {
+    return sums + dot_shorts((vs)X86(maddubs_epi16)((vx)x, (vx)weights), 1 - (vs){0});
+}
+#else
+#define HAS_SMALL_BYTES 0
+#define dot_small_bytes(sums, x, weights) (sums)
+#endif
+
+#if defined(__AVX512BF16__)
+#define BFLOAT_PARTS 1
+HELPER vf dot_bfloats(vf sums, vi x, vi weights, int part) {
+    return _mm512_dpbf16_ps(sums, (__m512bh)x, (__m512bh)weights);
+}
+#else
+#define BFLOAT_PARTS 2
+HELPER vf dot_bfloats(vf sums, vi x, vi weights, int part) {
+    return part ? sums + (vf)(x << 16) * (vf)(weights << 16) : sums + (vf)(x & -65536) * (vf)(weights & -65536);
+}
+#endif
