@@ -1,0 +1,1 @@
+"""The numbers by which the compiler tells the reduction and pooling kernels what to compute."""
