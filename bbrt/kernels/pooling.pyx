@@ -181,7 +181,7 @@ cdef void average(const Plan* plan, real_lanes* y, Py_ssize_t first, Py_ssize_t 
 
 cdef Failure pool_tasks(Call* call, real_lanes* line, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
     cdef const Plan* plan = <Plan*>call.plan
-    cdef const Axis* axes = plan.axes
+    cdef const Axis* axes = &plan.axes[0]
     cdef Py_ssize_t across = ceiling_divide(axes[2].outputs, plan.pixels), number = begin // across
     cdef Py_ssize_t first = begin % across * plan.pixels, position = (number * axes[2].outputs + first) * plan.channels
     cdef Py_ssize_t row = number % axes[1].outputs, plane = number // axes[1].outputs % axes[0].outputs
@@ -226,7 +226,7 @@ cdef Failure run_pool(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 cdef void find_peaks(const Call* call, real* data, Py_ssize_t number) noexcept nogil:
     """Does one row of the output. Taps go last to first, so that the first of equal values wins."""
     cdef const Plan* plan = <Plan*>call.plan
-    cdef const Axis* axes = plan.axes
+    cdef const Axis* axes = &plan.axes[0]
     cdef real[::1] x = borrow(data, call.operands.size)
     cdef real[::1] peaks = borrow(<real*>call.operands[1].data, call.operands[1].size)
     cdef int64_t[::1] y = int64s(call.outputs)
