@@ -105,6 +105,8 @@ typedef uint16_t stored_shorts __attribute__((vector_size(LANES * 2), aligned(1)
 typedef uint8_t stored_bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 
 HELPER vi is_above(vi a, vi b) { return a > b; }
+HELPER vi is_above_unsigned(vi a, vi b) { return (vu)a > (vu)b; }
+HELPER vi is_same(vi a, vi b) { return a == b; }
 HELPER vi choose_integer(vi mask, vi a, vi b) { return (mask & a) | (~mask & b); }
 HELPER vi shift_down(vi x, int count) { return (vi)((vu)x >> count); }
 HELPER void store_shorts(void *target, vi x) { *(stored_shorts *)target = __builtin_convertvector(x, stored_shorts); }
