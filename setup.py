@@ -3,6 +3,7 @@
 While developing, `BBRT_BUILDS=avx2 python setup.py build_ext --inplace` builds one instruction set only.
 """
 
+import hashlib
 import os
 import platform
 from pathlib import Path
@@ -70,6 +71,17 @@ def variant(family: Extension, build: str, flags: list[str]) -> Extension:
     return extension(f"bbrt.kernels.{build}.{name}", stub, flags, [family.sources[0], "bbrt/kernels/simd.h"])
 
 
+def write_fingerprint() -> None:
+    """Hashes every source that gives an op list its meaning. A .bbrt with another fingerprint is compiled again."""
+    patterns = ("**/*.pyx", "**/*.pxd", "**/*.pxi", "**/*.h", "program.py", "runtime/host.py", "runtime/hosted/*.py")
+    sources = sorted(source for pattern in patterns for source in Path("bbrt").glob(pattern))
+    digest = hashlib.sha256(repr([(source.as_posix(), source.read_text("utf-8")) for source in sources]).encode())
+    text = f'"""Written by setup.py."""\n\nFINGERPRINT = bytes.fromhex("{digest.hexdigest()[:24]}")\n'
+    module = Path("bbrt/_fingerprint.py")
+    if not module.exists() or module.read_text() != text:
+        module.write_text(text)
+
+
 def extensions() -> list[Extension]:
     families = sorted(Path("bbrt/kernels").glob("*.pyx"))
     Path("build/cython").mkdir(parents=True, exist_ok=True)
@@ -84,4 +96,5 @@ def extensions() -> list[Extension]:
     return modules
 
 
+write_fingerprint()
 setup(ext_modules=extensions(), options={"build_ext": {"parallel": JOBS}})
