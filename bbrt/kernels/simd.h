@@ -169,7 +169,10 @@ typedef uint16_t vus __attribute__((vector_size(LANES * 4)));
 #if defined(X86)
 typedef long long vx __attribute__((vector_size(LANES * 4)));
 HELPER vi dot_shorts(vs a, vs b) { return (vi)X86(madd_epi16)((vx)a, (vx)b); }
+/* Hides where a vector came from. GCC would regroup the additions of several steps, and run out of registers. */
+HELPER vi settled(vi x) { __asm__("" : "+v"(x)); return x; }
 #else
+HELPER vi settled(vi x) { return x; }
 HELPER vi dot_shorts(vs a, vs b) {
     return ((vi)a << 16 >> 16) * ((vi)b << 16 >> 16) + ((vi)a >> 16) * ((vi)b >> 16);
 }
@@ -181,15 +184,15 @@ HELPER vi dot_bytes(vi sums, vi x, vi weights, int part) { return (vi)X86(dpbusd
 #else
 #define BYTE_PARTS 2
 HELPER vi dot_bytes(vi sums, vi x, vi weights, int part) {
-    if (part) return sums + dot_shorts((vs)((vus)x >> 8), (vs)weights >> 8);
-    return sums + dot_shorts((vs)x & 255, (vs)weights << 8 >> 8);
+    if (part) return settled(sums + dot_shorts((vs)((vus)x >> 8), (vs)weights >> 8));
+    return settled(sums + dot_shorts((vs)x & 255, (vs)weights << 8 >> 8));
 }
 #endif
 
 #if BYTE_PARTS == 2 && defined(__AVX2__) && defined(X86)
 #define HAS_SMALL_BYTES 1
 HELPER vi dot_small_bytes(vi sums, vi x, vi weights) {
-    return sums + dot_shorts((vs)X86(maddubs_epi16)((vx)x, (vx)weights), 1 - (vs){0});
+    return settled(sums + dot_shorts((vs)X86(maddubs_epi16)((vx)x, (vx)weights), 1 - (vs){0}));
 }
 #else
 #define HAS_SMALL_BYTES 0
@@ -204,6 +207,7 @@ HELPER vf dot_bfloats(vf sums, vi x, vi weights, int part) {
 #else
 #define BFLOAT_PARTS 2
 HELPER vf dot_bfloats(vf sums, vi x, vi weights, int part) {
+    x = settled(x);  /* or it is split before its splat, in the slower scalar registers */
     return part ? sums + (vf)(x << 16) * (vf)(weights << 16) : sums + (vf)(x & -65536) * (vf)(weights & -65536);
 }
 #endif

@@ -1,10 +1,28 @@
 cdef extern from "simd.h":
     enum:
+        LANES
         TILE_ROWS
 
 
 cdef enum:
     PANEL = 16  # columns in a panel of packed weights, on every instruction set
+    PANEL_VECTORS = PANEL // LANES
+
+cdef struct Chunk:  # some segments, or part of one, against a few vectors' worth of columns
+    const float* weights
+    Py_ssize_t first_segment
+    Py_ssize_t segments
+    Py_ssize_t first_step
+    Py_ssize_t steps
+    Py_ssize_t column
+    Py_ssize_t last_lanes  # columns in the last vector
+    bint is_first
+    bint is_last
+    const char* ahead  # this tile's share of the next chunk, which it prefetches
+    Py_ssize_t ahead_step
+
+ctypedef void (*RunTile)(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
+                         Py_ssize_t vectors) noexcept nogil
 
 cdef struct Product:
     # output = clamp(rows x weights + bias + addend). Each row is `segments` runs of `depth` floats, found through a
@@ -23,6 +41,12 @@ cdef struct Product:
     Py_ssize_t output_stride
     float low
     float high
+    # Other tiles read each float of the rows and panels as a word of two bfloat16s or four bytes.
+    RunTile run_tile
+    # For bytes, which take no addend: output = clamp((rows x weights + starts) * scales + bias). Both are padded as the
+    # bias is. Without scales, the output holds the int32 sums.
+    const int* starts
+    const float* scales
 
 
 cdef void start_product(Product* product) noexcept nogil
