@@ -26,6 +26,8 @@ cdef extern from "simd.h" nogil:
     vi to_integers(vf x)
     vi is_less(vf a, vf b)
     vi is_equal(vf a, vf b)
+    vi is_same(vi a, vi b)
+    vi is_above_unsigned(vi a, vi b)
     vf choose(vi mask, vf a, vf b)
     # These two give `b` when either is NaN.
     vf larger(vf a, vf b)
