@@ -1,31 +1,37 @@
 """Rows times constant weights, packed as [panel, depth, PANEL]."""
 from bbrt._kernels cimport plan_nest, register
 from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, TASK_COLUMNS, Finish, aim, prepare_finish
+from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, TASK_COLUMNS, aim, floats_variant, prepare_finish
 from bbrt.kernels.kernel cimport (
-    MAX_NESTED, MAX_RANK, Call, Failure, Nest, Operand, advance, ceiling_divide, floats, last_size, locate, mismatch,
+    MAX_NESTED, MAX_RANK, Operand, advance, ceiling_divide, floats, last_size, locate, mismatch,
 )
-from bbrt.kernels.tile cimport PANEL, Product, multiply, start_product
+from bbrt.kernels.tile cimport PANEL, Product, start_product
 
 
-cdef struct Dense:
-    Finish finish
-    Nest rows
-
-
-cdef Failure prepare(Call* call) noexcept nogil:
+cdef Failure prepare_rows(Call* call, Variant variant) noexcept nogil:
+    """Checks all but the weights."""
     cdef Dense* plan = <Dense*>call.plan
-    cdef const Operand* weights = &call.operands[1]
     cdef Py_ssize_t depth = last_size(call.operands), panels = ceiling_divide(last_size(call.outputs), PANEL)
-    cdef Failure failure = prepare_finish(&plan.finish, call, 0, depth)
+    cdef Failure failure = prepare_finish(&plan.finish, call, variant, 0, depth)
     if failure != NULL:
         return failure
     if (not plan_nest(&plan.rows, call.operands, 1, 1) or call.tasks and plan.rows.size != plan.finish.rows
-            or weights.shape[0] != panels or weights.shape[1] != depth or weights.shape[2] != PANEL
             or call.operands[2].size != panels * PANEL):
         return mismatch()
     call.flops = 2.0 * call.outputs.size * depth
     return NULL
+
+
+cdef Failure prepare_panels(Call* call, Variant variant) noexcept nogil:
+    cdef const Operand* weights = &call.operands[1]
+    if (weights.shape[0] != ceiling_divide(last_size(call.outputs), PANEL)
+            or weights.shape[1] != last_size(call.operands) or weights.shape[2] != PANEL):
+        return mismatch()
+    return prepare_rows(call, variant)
+
+
+cdef Failure prepare(Call* call) noexcept nogil:
+    return prepare_panels(call, floats_variant())
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -57,7 +63,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         product.panels = <const float*>call.operands[1].data + column * product.depth
         product.bias = &bias[column]
         aim(&product, finish, call, first_row, column)
-        multiply(&product)
+        finish.multiply(&product, call, column)
         failure = run_chain_on_block(&finish.chain, call, &workspace, first_row, product.row_count, column,
                                      product.columns)
         begin += tasks

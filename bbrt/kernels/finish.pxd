@@ -1,13 +1,14 @@
 """What the kernels on the tile share: how they divide their work, and how they finish a block of the output.
 
 Their operands are (x, weights, bias, addend, chain inputs...) -> y, and their parameters are (low, high, their own...,
-chain steps...). An addend of rank 0 stands for none.
+chain steps...). An addend of rank 0 stands for none. A variant for other weights than float32 may add its own inputs
+and parameters, just before the chain's.
 """
 from bbrt.kernels.elementwise cimport Chain, prepare_chain
 from bbrt.kernels.kernel cimport (
     Call, Failure, Operand, ceiling_divide, floats, last_size, mismatch, real_parameter, row_stride_of, same_shape,
 )
-from bbrt.kernels.tile cimport PANEL, TILE_ROWS, Product
+from bbrt.kernels.tile cimport PANEL, TILE_ROWS, Product, multiply
 
 
 cdef enum:
@@ -15,7 +16,16 @@ cdef enum:
     MAX_BLOCK_ROWS = 96
     TASK_COLUMNS = 4 * PANEL
 
+# Computes a product that is aimed at the output from `column` on.
+ctypedef void (*Multiply)(Product* product, const Call* call, Py_ssize_t column) noexcept nogil
+
+cdef struct Variant:
+    Multiply multiply
+    int inputs
+    int parameters
+
 cdef struct Finish:
+    Multiply multiply
     Py_ssize_t rows
     Py_ssize_t columns
     Py_ssize_t output_stride
@@ -25,10 +35,20 @@ cdef struct Finish:
     Chain chain
 
 
-cdef inline Failure prepare_finish(Finish* finish, Call* call, int own_parameters, Py_ssize_t row_floats) noexcept nogil:
+cdef inline void multiply_floats(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
+    multiply(product)
+
+
+cdef inline Variant floats_variant() noexcept nogil:
+    return Variant(multiply_floats, 0, 0)
+
+
+cdef inline Failure prepare_finish(Finish* finish, Call* call, Variant variant, int own_parameters,
+                                   Py_ssize_t row_floats) noexcept nogil:
     """`row_floats` is how much new input each row of the output reads."""
     cdef const Operand* addend = &call.operands[3]
     cdef Py_ssize_t blocks
+    finish.multiply = variant.multiply
     finish.columns = last_size(call.outputs)
     finish.rows = call.outputs.size // max(finish.columns, 1)
     finish.output_stride = row_stride_of(call.outputs)
@@ -40,7 +60,7 @@ cdef inline Failure prepare_finish(Finish* finish, Call* call, int own_parameter
     finish.block_rows = max(1, ceiling_divide(finish.rows, blocks * TILE_ROWS)) * TILE_ROWS
     finish.column_tasks = ceiling_divide(finish.columns, TASK_COLUMNS)
     call.tasks = ceiling_divide(finish.rows, finish.block_rows) * finish.column_tasks
-    return prepare_chain(&finish.chain, call, 4, 2 + own_parameters)
+    return prepare_chain(&finish.chain, call, 4 + variant.inputs, 2 + own_parameters + variant.parameters)
 
 
 cdef inline void aim(Product* product, const Finish* finish, const Call* call, Py_ssize_t row,

@@ -1,0 +1,58 @@
+"""The float32 kernels' variants whose rows and weights are words of two bfloat16s or four bytes (see words.pyx).
+
+Those for bytes ignore the addend, and take two more inputs and one more parameter: each column's int32 start and its
+scale, padded as the bias is, and whether every weight lies from -64 to 64. An int32 output gets the exact sums.
+"""
+from bbrt._kernels cimport register
+from bbrt.kernels cimport dense
+from bbrt.kernels.bfloat_tile cimport run_bfloats
+from bbrt.kernels.byte_tile cimport byte_tile
+from bbrt.kernels.finish cimport Variant
+from bbrt.kernels.kernel cimport FLOAT32, Call, Failure, floats, mismatch
+from bbrt.kernels.tile cimport Product, multiply
+
+
+cdef void multiply_bfloats(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
+    product.run_tile = run_bfloats
+    multiply(product)
+
+
+cdef inline void multiply_bytes(Product* product, const Call* call, Py_ssize_t column, bint small) noexcept nogil:
+    product.run_tile = byte_tile(small)
+    product.starts = <const int*>call.operands[4].data + column
+    if call.outputs.type == FLOAT32:
+        product.scales = &floats(&call.operands[5])[column]
+    multiply(product)
+
+
+cdef void multiply_any_bytes(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
+    multiply_bytes(product, call, column, False)
+
+
+cdef void multiply_small_bytes(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
+    multiply_bytes(product, call, column, True)
+
+
+cdef Variant bytes_variant(bint small) noexcept nogil:
+    if small:
+        return Variant(multiply_small_bytes, 2, 1)
+    return Variant(multiply_any_bytes, 2, 1)
+
+
+cdef bint has_columns(const Call* call) noexcept nogil:
+    return call.operands[4].size == call.operands[5].size == call.operands[2].size
+
+
+cdef Failure prepare_dense_bfloats(Call* call) noexcept nogil:
+    return dense.prepare_panels(call, Variant(multiply_bfloats, 0, 0))
+
+
+cdef Failure prepare_dense_bytes(Call* call) noexcept nogil:
+    return dense.prepare_panels(call, bytes_variant(call.parameters[2])) if has_columns(call) else mismatch()
+
+
+OPERANDS = "uint32:rows uint32:dense:3 float32:dense float32:matrix"
+BFLOATS = f"{OPERANDS} ... -> float32:matrix"
+BYTES = f"{OPERANDS} int32:dense float32:dense ... -> float32|int32:matrix"
+register("packed.dense_bfloats", prepare_dense_bfloats, dense.run, sizeof(dense.Dense), BFLOATS, 2, True)
+register("packed.dense_bytes", prepare_dense_bytes, dense.run, sizeof(dense.Dense), BYTES, 3, True)
