@@ -1,0 +1,29 @@
+"""Every case of the onnx package, directly and after save and load. Pick some with `-k`, such as `-k gather`."""
+
+import tomllib
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx_cases import assert_matches
+
+import bbrt
+import bbrt.backend
+
+REMAINING = tomllib.loads(Path(__file__).with_name("remaining.toml").read_text())
+
+
+def check(prepared, case):
+    assert case.data_sets
+    for inputs, expected in case.data_sets:
+        assert_matches(list(prepared.run(inputs)), expected, case.rtol, case.atol)
+
+
+def test_case(case_name, case, request, tmp_path_factory):
+    if case_name in REMAINING:
+        request.applymarker(pytest.mark.xfail(reason=REMAINING[case_name], strict=True))
+    prepared = bbrt.backend.prepare(onnx.load_from_string(case.model))
+    check(prepared, case)
+    path = tmp_path_factory.getbasetemp() / "case.bbrt"
+    prepared.model.save(path)
+    check(bbrt.backend.BackendRep(bbrt.load(path)), case)
