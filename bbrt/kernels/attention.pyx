@@ -4,7 +4,7 @@ Each row keeps its greatest score and its sum of weights so far, and rescales wh
 query heads that share a key head are rows of the same product, so keys and values are read once for the whole group.
 
 Inputs: queries [batch, heads, queries, depth], keys and values [batch, key heads, keys, depth or width], then these,
-each absent if its rank is 0. The masks broadcast to [batch, heads, queries, keys], and the others hold one value or all.
+each absent if its rank is 0. The masks broadcast to [batch, heads, queries, keys], and the rest hold one value or all.
 
     select     bool: where it differs from `selected`, the score becomes `fill`
     bias       added to the scores after that
@@ -19,7 +19,9 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from bbrt._kernels cimport register
-from bbrt.kernels.kernel cimport Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter
+from bbrt.kernels.kernel cimport (
+    Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter,
+)
 from bbrt.kernels.maths cimport exp_of_negative, tanh
 from bbrt.kernels.simd cimport (
     LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, splat, store, store_part,

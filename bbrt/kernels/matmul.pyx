@@ -208,7 +208,8 @@ cdef void orient(Plan* plan, const Call* call, bint transposed) noexcept nogil:
     plan.whole.a = view_of(&call.operands[transposed], transposed)
     plan.whole.b = view_of(&call.operands[1 - transposed], transposed)
     plan.whole.y = view_of(call.outputs, transposed)
-    plan.whole.rows, plan.whole.columns = call.outputs.shape[last - 1 + transposed], call.outputs.shape[last - transposed]
+    plan.whole.rows = call.outputs.shape[last - 1 + transposed]
+    plan.whole.columns = call.outputs.shape[last - transposed]
     plan.whole.depth = call.operands.shape[last]
 
 

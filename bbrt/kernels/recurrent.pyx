@@ -166,7 +166,8 @@ cdef void step_lstm(const Plan* plan, const Activation* activations, real* data,
                   peepholes + 2 * size if peepholes != NULL else peepholes, cell)
     for index in range(padded):
         cell[index] = gates[2 * padded + index] * cell[index] + gates[index] * gates[3 * padded + index]
-    open_gate(plan, &activations[0], data + padded, x + size, peepholes + size if peepholes != NULL else peepholes, cell)
+    open_gate(plan, &activations[0], data + padded, x + size,
+              peepholes + size if peepholes != NULL else peepholes, cell)
     activate(&activations[2], hidden, cell, padded)
     for index in range(padded):
         hidden[index] *= gates[padded + index]
@@ -213,7 +214,8 @@ cdef void multiply_gates(const Plan* plan, const Call* call, Py_ssize_t directio
         start_product(&product)
         product.rows, product.row_count, product.depth = pointers, row_count, plan.size
         product.panels, product.panel_stride, product.bias = panels, plan.size * PANEL, bias
-        product.output, product.output_stride, product.columns = gates, plan.gates * plan.padded, gate_count * plan.padded
+        product.output, product.output_stride = gates, plan.gates * plan.padded
+        product.columns = gate_count * plan.padded
         multiply(&product)
     else:
         for panel in range(gate_count * plan.padded // PANEL):
@@ -244,7 +246,7 @@ cdef void run_rows(const Plan* plan, const Call* call, Py_ssize_t direction, Py_
     cdef Py_ssize_t times[BLOCK_ROWS]
     cdef bint backwards = direction == 1 or call.parameters[REVERSE]
     cdef bint resets_first = plan.gates == GRU and not plan.variant
-    if inputs[PEEPHOLES].rank:
+    if inputs[PEEPHOLES].rank and plan.gates == LSTM:
         peepholes = <const real*>inputs[PEEPHOLES].data + direction * 3 * plan.size
     memset(scratch, 0, 2 * row_count * padded * sizeof(real))
     for row in range(row_count):
@@ -284,13 +286,14 @@ cdef void run_rows(const Plan* plan, const Call* call, Py_ssize_t direction, Py_
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Plan* plan = <Plan*>call.plan
+    cdef const Operand* given = &call.operands[LENGTHS]
     cdef Py_ssize_t task, first_row, row_count, row
     cdef Py_ssize_t lengths[BLOCK_ROWS]
     for task in range(begin, end):
         first_row = task % plan.row_blocks * plan.block_rows
         row_count = min(plan.block_rows, plan.batch - first_row)
         for row in range(row_count):
-            lengths[row] = int64s(&call.operands[LENGTHS])[first_row + row] if call.operands[LENGTHS].rank else plan.steps
+            lengths[row] = int64s(given)[first_row + row] if given.rank else plan.steps
             if not 0 <= lengths[row] <= plan.steps:
                 return fail(call, "sequence_lens holds {0}, but the sequence has {1} steps", lengths[row], plan.steps)
         if call.outputs.type == FLOAT32:
@@ -312,7 +315,7 @@ cdef bint operands_agree(const Plan* plan, const Call* call, Py_ssize_t directio
             and same_shape(last, &call.outputs[2])
             and (inputs[HIDDEN].rank == 0 or same_shape(last, &inputs[HIDDEN]))
             and (inputs[CELL].rank == 0 or same_shape(last, &inputs[CELL]))
-            and (inputs[PEEPHOLES].rank == 0 or plan.gates == LSTM and inputs[PEEPHOLES].size == directions * 3 * plan.size)
+            and (inputs[PEEPHOLES].rank == 0 or inputs[PEEPHOLES].size == directions * 3 * plan.size)
             and (inputs[LENGTHS].rank == 0 or inputs[LENGTHS].size == plan.batch))
 
 
@@ -322,7 +325,8 @@ cdef Failure prepare(Call* call) noexcept nogil:
     cdef int index, parameter
     plan.steps, plan.batch, plan.size = call.outputs.shape[0], call.outputs.shape[1], call.outputs.shape[3]
     plan.padded = ceiling_divide(plan.size, PANEL) * PANEL
-    plan.gates, plan.variant, plan.clip = call.parameters[GATES], call.parameters[VARIANT] != 0, real_parameter(call, CLIP)
+    plan.gates, plan.variant = call.parameters[GATES], call.parameters[VARIANT] != 0
+    plan.clip = real_parameter(call, CLIP)
     if (plan.gates not in (RNN, GRU, LSTM) or directions not in (1, 2) or not operands_agree(plan, call, directions)
             or call.parameter_count != FIRST_ACTIVATION + 9 * directions):
         return mismatch()
