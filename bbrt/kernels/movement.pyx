@@ -26,14 +26,16 @@ cdef struct Copy:
 
 
 cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const float* source,
-                                  Py_ssize_t source_stride) noexcept nogil:
-    """Transposes LANES by LANES elements. Each round swaps one bit of the row number with that of the lane."""
+                                  Py_ssize_t source_stride, int height, int width) noexcept nogil:
+    """Fills up to LANES by LANES of the target. Each round swaps one bit of the row number with that of the lane."""
     cdef vf rows[LANES]
     cdef vf upper
     cdef vi low, high, crossing
+    cdef const float* start
     cdef int step, row
     for row in range(LANES):
-        rows[row] = load(source + row * source_stride)
+        start = source + min(row, width - 1) * source_stride
+        rows[row] = load(start) if height == LANES else load_part(start, height)
     for step in range(4):
         if (1 << step) < LANES:
             crossing = (lane_numbers() >> splat_integer(step)) & splat_integer(1)
@@ -45,7 +47,8 @@ cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const
                     rows[row] = shuffle(upper, rows[row + (1 << step)], low)
                     rows[row + (1 << step)] = shuffle(upper, rows[row + (1 << step)], high)
     for row in range(LANES):
-        store(target + row * target_stride, rows[row])
+        if row < height:
+            store_part(target + row * target_stride, rows[row], width)
 
 
 cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
@@ -74,14 +77,21 @@ cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t
 
 cdef void transpose_floats(float* target, Py_ssize_t target_stride, const float* source, Py_ssize_t source_stride,
                            Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    """For at least LANES rows and columns of the target. The last squares overlap those before them."""
+    """Rows and columns are the target's. The last squares overlap those before them."""
     cdef Py_ssize_t row, column, row_square, column_square
+    cdef int height = min(rows, <Py_ssize_t>LANES), width = min(columns, <Py_ssize_t>LANES)
+    cdef float* corner
     for row_square in range(ceiling_divide(rows, LANES)):
-        row = min(row_square * LANES, rows - LANES)
+        row = min(row_square * LANES, rows - height)
         for column_square in range(ceiling_divide(columns, LANES)):
-            column = min(column_square * LANES, columns - LANES)
-            transpose_square(target + row * target_stride + column, target_stride,
-                             source + column * source_stride + row, source_stride)
+            column = min(column_square * LANES, columns - width)
+            corner = target + row * target_stride + column
+            if height == width == LANES:
+                transpose_square(corner, target_stride, source + column * source_stride + row, source_stride, LANES,
+                                 LANES)
+            else:
+                transpose_square(corner, target_stride, source + column * source_stride + row, source_stride, height,
+                                 width)
 
 
 cdef void copy_matrix(char* target, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride, const char* source,
@@ -91,6 +101,8 @@ cdef void copy_matrix(char* target, Py_ssize_t target_row_stride, Py_ssize_t tar
     cdef Py_ssize_t row, vector, whole = columns // LANES
     cdef float* target_row
     cdef const float* source_row
+    # From a quarter full, a square of shuffles beats moving its elements one by one.
+    cdef bint fills_squares = itemsize == 4 and 4 * min(rows, LANES) * min(columns, LANES) >= LANES * LANES
     if target_column_stride == 1 and source_column_stride == 1 and itemsize == 4 and 4 <= columns <= 256:
         for row in range(rows):
             target_row = <float*>target + row * target_row_stride
@@ -105,9 +117,9 @@ cdef void copy_matrix(char* target, Py_ssize_t target_row_stride, Py_ssize_t tar
         for row in range(rows):
             memcpy(target + row * target_row_stride * itemsize, source + row * source_row_stride * itemsize,
                    columns * itemsize)
-    elif itemsize == 4 and min(rows, columns) >= LANES and target_column_stride == source_row_stride == 1 < source_column_stride:
+    elif fills_squares and target_column_stride == source_row_stride == 1 < source_column_stride:
         transpose_floats(<float*>target, target_row_stride, <const float*>source, source_column_stride, rows, columns)
-    elif itemsize == 4 and min(rows, columns) >= LANES and target_row_stride == source_column_stride == 1:
+    elif fills_squares and target_row_stride == source_column_stride == 1:
         transpose_floats(<float*>target, target_column_stride, <const float*>source, source_row_stride, columns, rows)
     elif itemsize == 4:
         copy_words(<uint32_t*>target, target_row_stride, target_column_stride, <uint32_t*>source, source_row_stride,
