@@ -1,0 +1,83 @@
+"""The compiler: from an ONNX model to a flat op list. docs/architecture.md describes the passes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bbrt.compiler.building import Compilation, building
+from bbrt.compiler.emit import emit
+from bbrt.compiler.importing import import_model
+from bbrt.compiler.ir import UNKNOWN, Graph
+from bbrt.compiler.options import Options
+from bbrt.compiler.passes.captures import lift_captures
+from bbrt.compiler.passes.expand import expand
+from bbrt.compiler.passes.fuse import fuse
+from bbrt.compiler.passes.implement import implement
+from bbrt.compiler.passes.inline import inline_functions
+from bbrt.compiler.passes.layouts import choose_layouts
+from bbrt.compiler.passes.lower import Lowering
+from bbrt.compiler.passes.memory import plan_memory
+from bbrt.compiler.passes.place import place
+from bbrt.compiler.passes.prune import prune
+from bbrt.compiler.passes.recognise import fold_weights, recognise
+from bbrt.compiler.passes.validate import validate
+from bbrt.compiler.ports import Interface, declare_inputs, public_shape
+from bbrt.compiler.reading import Source, read_model
+from bbrt.program import Program
+
+__all__ = ["Compilation", "Options", "compile_program", "compile_source", "infer_shapes"]
+
+OPTIMIZING_PASSES = (prune, recognise, choose_layouts, prune, fold_weights, prune, implement, prune, fuse, prune)
+PLAIN_PASSES = (implement,)
+
+
+def prepare(source: Source) -> Graph:
+    """The model's graph, with every operator in the one form that lowering takes."""
+    graph, importer = import_model(source)
+    inline_functions(graph, importer)
+    expand(graph)
+    lift_captures(graph)
+    return graph
+
+
+def compile_source(source: Source, compilation: Compilation) -> Program:
+    with building(compilation) as main:
+        model = prepare(source)
+        validate(model)
+        interface = declare_inputs(source, model)
+        outputs = Lowering().lower(model, interface.arguments)
+        graph = Graph(interface.inputs, main.nodes, outputs)
+        for run_pass in OPTIMIZING_PASSES if compilation.options.optimize else PLAIN_PASSES:
+            run_pass(graph)
+        schedule = place(graph)
+        plan_memory(schedule)
+        return emit(schedule, interface)
+
+
+def compile_program(model: Any, options: Options) -> Program:
+    return compile_source(read_model(model), Compilation(options))
+
+
+class TensorType(NamedTuple):
+    """A value's type, with sizes as ints or formulas. Both fields are None where it cannot be known."""
+
+    dtype: np.dtype | None
+    shape: tuple[int | str, ...] | None
+
+
+def infer_shapes(model: Any, shapes: Any = None) -> dict[str, TensorType]:
+    """The type of every value in a model's main graph. An invalid model raises `ModelError`."""
+    source = read_model(model)
+    with building(Compilation(Options(shapes or {}))):
+        graph = prepare(source)
+        interface: Interface = declare_inputs(source, graph, tolerant=True)
+        lowering = Lowering(tolerant=True)
+        lowering.lower(graph, interface.arguments)
+    named = [*graph.inputs, *(value for node in graph.nodes for value in [*node.reads, *node.outputs]), *graph.outputs]
+    types = {value.name: lowering.values.get(value, value) for value in named if value.name}
+    return {
+        name: TensorType(None, None) if value.element == UNKNOWN else TensorType(value.dtype, public_shape(value.shape))
+        for name, value in types.items()
+    }

@@ -1,0 +1,40 @@
+"""Element types, by ONNX's codes."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from bbrt.errors import ModelError
+from bbrt.program import ELEMENT_NAMES, dtype_of
+
+OBJECT, FLOAT32, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL, FLOAT16, FLOAT64 = range(12)
+UINT32, UINT64, COMPLEX64, COMPLEX128, BFLOAT16 = range(12, 17)
+FLOATS = frozenset(code for code, name in enumerate(ELEMENT_NAMES) if "float" in name)
+INTEGERS = frozenset(code for code, name in enumerate(ELEMENT_NAMES) if "int" in name)
+
+
+@functools.cache
+def element_of(dtype: np.dtype) -> int:
+    if dtype.kind in "OU":
+        return STRING
+    if dtype.name not in ELEMENT_NAMES:
+        raise ModelError(f"ONNX has no type {dtype}")
+    return ELEMENT_NAMES.index(dtype.name)
+
+
+@functools.cache
+def itemsize(element: int) -> int:
+    return 8 if element in (OBJECT, STRING) else dtype_of(element).itemsize
+
+
+def computed(element: int) -> int:
+    """The type that kernels compute in: float32, float64, int32, int64 or uint64."""
+    if element in (FLOAT64, INT64, UINT64):
+        return element
+    if element in FLOATS:
+        return FLOAT32
+    if element in INTEGERS or element == BOOL:
+        return INT64 if element == UINT32 else INT32
+    raise ModelError(f"expected numbers, found {ELEMENT_NAMES[element]}")

@@ -1,0 +1,14 @@
+"""What a caller can ask of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Options:
+    shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
+    precision: str = "f32"
+    seed: int | None = None
+    optimize: bool = True

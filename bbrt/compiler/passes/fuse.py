@@ -1,0 +1,136 @@
+"""Gathers element-wise steps into chains, and hands each chain to the kernel before it where that can run one."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from bbrt.chain_functions import Function
+from bbrt.compiler import chains, dims
+from bbrt.compiler.building import made_by
+from bbrt.compiler.constants import scalar_of
+from bbrt.compiler.elements import FLOAT32
+from bbrt.compiler.ir import Graph, Node, Value
+from bbrt.compiler.passes.prune import prune
+from bbrt.compiler.primitives.elementwise import step
+from bbrt.compiler.primitives.kernels import kernel_call
+from bbrt.compiler.primitives.views import replaced
+from bbrt.compiler.rewriting import count_uses, either_order, operands_of, rewrite, with_scalar
+from bbrt.kernels.elementwise import LIMITS
+
+ADDEND = 3  # its place among the inputs of a kernel that follows finish.pxd
+NO_CLAMP = (dims.float_bits(-math.inf), dims.float_bits(math.inf))
+
+
+def _unclamped_kernel(value: Value, result: Value) -> Node | None:
+    node = made_by(value, kernel_call)
+    usable = node and node.attributes.get("finishes") and value.uses == 1 and value.type == result.type
+    return node if node and usable and node.attributes["parameters"][:2] == NO_CLAMP else None
+
+
+def _extended(node: Node, inputs: list[Value], parameters: tuple[dims.Dim, ...], note: str) -> Value:
+    note = f"{node.attributes.get('note', '')} {note}".strip()
+    return kernel_call(*inputs, **node.attributes | {"parameters": parameters, "note": note})[0]
+
+
+def _clamp_of(value: Value) -> tuple[Value | None, float | None, float | None]:
+    if operands := operands_of(value, Function.CLIP):
+        return operands[0], scalar_of(operands[1]), scalar_of(operands[2])
+    x, low = with_scalar(value, Function.MAXIMUM)
+    return x, low, math.inf
+
+
+def _finish(node: Node) -> Value | None:
+    """Moves an addition or a clamp into the product before it, where it costs nothing."""
+    if node.op is not step or node.output.element != FLOAT32:
+        return None
+    for value, addend in either_order(node.output, Function.ADD):
+        host = _unclamped_kernel(value, node.output)
+        if host and host.inputs[ADDEND].rank == 0 and addend.shape == value.shape and addend.constant is None:
+            return _extended(host, list(replaced(host.inputs, ADDEND, addend)), host.attributes["parameters"], "add")
+    x, low, high = _clamp_of(node.output)
+    if x and low is not None and high is not None and low <= high and (host := _unclamped_kernel(x, node.output)):
+        clamp = (dims.float_bits(low), dims.float_bits(high))
+        return _extended(host, host.inputs, clamp + host.attributes["parameters"][2:], "clamp")
+    return None
+
+
+def _multiply_add(node: Node) -> Value | None:
+    for product, addend in either_order(node.output, Function.ADD) if node.op is step else ():
+        factors = operands_of(product, Function.MULTIPLY)
+        if factors and product.uses == 1 and product.shape == node.output.shape and product.element == FLOAT32:
+            return step(*factors, addend, function=Function.MULTIPLY_ADD, element=FLOAT32)
+    return None
+
+
+@dataclass
+class Chain:
+    nodes: list[Node]  # in order
+
+    def program(self, hosted: Value | None = None) -> tuple[list[Value], list[chains.Step]]:
+        """Its inputs and steps. `hosted` is the value that an epilogue finds in its output."""
+        results = [node.output for node in self.nodes]
+        inputs = [*dict.fromkeys(v for node in self.nodes for v in node.inputs if v not in results and v is not hosted)]
+        numbers = {value: number for number, value in enumerate(inputs + results)} | {hosted: chains.HOST_RESULT}
+        return inputs, [
+            chains.Step(node.attributes["function"], node.output.element, tuple(numbers[v] for v in node.inputs))
+            for node in self.nodes
+        ]
+
+    def fits(self) -> bool:
+        inputs, steps = self.program()
+        registers = chains.encode(steps, len(inputs))[1]
+        return len(steps) <= LIMITS["steps"] and len(inputs) <= LIMITS["inputs"] and registers <= LIMITS["registers"]
+
+
+def _grow(root: Node, positions: dict[Node, int]) -> Chain:
+    """Takes in each step that nothing outside needs. One of a smaller shape stays out, or it would be repeated."""
+    chain = Chain([])
+    reads: Counter[Value] = Counter()
+    waiting = [(0, root)]
+    while waiting:
+        node = heapq.heappop(waiting)[1]
+        if not Chain([node, *chain.nodes]).fits():
+            break
+        chain.nodes.insert(0, node)
+        for value in node.inputs:
+            reads[value] += 1
+            if (maker := made_by(value, step)) and reads[value] == value.uses and value.shape == root.output.shape:
+                heapq.heappush(waiting, (-positions[maker], maker))
+    return chain
+
+
+def _build(chain: Chain) -> Value:
+    result = chain.nodes[-1].output
+    reads = Counter(value for node in chain.nodes for value in node.inputs)
+    for value, count in reads.items():
+        host = made_by(value, kernel_call)
+        if host and host.attributes.get("epilogue") and (count, value.type) == (value.uses, result.type):
+            if len(host.outputs) > 1:
+                continue
+            inputs, steps = chain.program(hosted=value)
+            words = host.attributes["parameters"] + tuple(chains.encode(steps, len(inputs))[0])
+            fused = _extended(host, host.inputs + inputs, words, chains.describe(steps))
+            if fused.node:
+                fused.node.attributes["epilogue"] = False
+            return fused
+    return chains.chain(*chain.program(), result.type)
+
+
+def fuse(graph: Graph) -> None:
+    rewrite(graph, _finish)
+    prune(graph)
+    rewrite(graph, _multiply_add)
+    prune(graph)
+    roots: dict[Node, Chain] = {}
+    for each in graph.graphs():
+        count_uses(each)
+        positions = {node: position for position, node in enumerate(each.nodes)}
+        taken: set[Node] = set()
+        for node in reversed(each.nodes):
+            if node.op is step and node not in taken:
+                roots[node] = _grow(node, positions)
+                taken.update(roots[node].nodes)
+    rewrite(graph, lambda node: _build(roots[node]) if node in roots else None)

@@ -1,0 +1,97 @@
+"""Chooses layouts, by moving transposes towards the outputs.
+
+Convolutions and pools work channels-last between two transposes. Once the second has moved down to the next window, the
+two cancel, and everything between them runs channels-last too. Element-wise work also moves up across reshapes, to
+meet the kernel whose epilogue it can be.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from bbrt.compiler.building import each_output, made_by
+from bbrt.compiler.dims import Dim
+from bbrt.compiler.ir import Graph, Node, Shape, Value
+from bbrt.compiler.primitives.elementwise import mapped
+from bbrt.compiler.primitives.views import inverse, reshape, reshaped, transpose, transposed
+from bbrt.compiler.rewriting import rewrite
+from bbrt.compiler.strides import axis_groups
+
+
+def _permutation_of(value: Value) -> tuple[int, ...] | None:
+    node = made_by(value, transposed)
+    return node.attributes["permutation"] if node else None
+
+
+def _sink_transpose(node: Node) -> list[Value] | None:
+    """The inputs with the most axes of more than one element vote on the layout."""
+    extents = {value: sum(size != 1 for size in value.shape) for value in node.inputs if value.constant is None}
+    votes = Counter(_permutation_of(value) for value, extent in extents.items() if extent == max(extents.values()))
+    untransposed = votes.pop(None, 0)
+    if not votes or any(value.rank != node.output.rank for value in node.inputs + node.outputs):
+        return None
+    permutation, count = votes.most_common(1)[0]
+    assert permutation is not None
+    channels_first = permutation == (0, len(permutation) - 1, *range(1, len(permutation) - 1))
+    if count + channels_first <= untransposed:
+        return None
+    attributes = dict(node.attributes)
+    if "axis" in attributes:
+        attributes["axis"] = permutation[attributes["axis"]]
+    if "axes" in attributes:
+        attributes["axes"] = tuple(permutation[axis] for axis in attributes["axes"])
+    results = node.op(*(transpose(value, inverse(permutation)) for value in node.inputs), **attributes)
+    return [transpose(result, permutation) for result in each_output(results)]
+
+
+def _reshape_before_transpose(node: Node) -> Value | None:
+    x, shape = node.inputs[0], node.output.shape
+    permutation = _permutation_of(x)
+    if permutation is None or x.node is None:
+        return None
+    places: dict[int, tuple[int, int]] = {}  # where each new axis lies in memory
+    spanning = sorted(permutation[axis] for axis, size in enumerate(x.shape) if size != 1)
+    for old, new in axis_groups(x.shape, shape):
+        ranks = [spanning.index(permutation[axis]) for axis in old]
+        if not old or ranks != list(range(ranks[0], ranks[0] + len(old))):
+            return None
+        places |= {axis: (ranks[0], axis) for axis in new}
+    # An axis of size 1 can go anywhere. Channels-last keeps the batch first, and the others just before the channels.
+    innermost = (max(places.values(), default=(0, 0))[0], -1)
+    order = sorted(range(len(shape)), key=lambda axis: places.get(axis, innermost if axis else (-1, 0)))
+    return transpose(reshape(x.node.inputs[0], [shape[axis] for axis in order]), inverse(order))
+
+
+def _shape_before(operand: Shape, old: Shape, new: Shape) -> list[Dim] | None:
+    """The shape that broadcasts against `old` as `operand` does against `new`, if there is one."""
+    shape: list[Dim] = [1] * len(old)
+    for old_axes, new_axes in axis_groups(old, new):
+        if all(operand[axis] == new[axis] for axis in new_axes):
+            for axis in old_axes:
+                shape[axis] = old[axis]
+        elif any(operand[axis] != 1 for axis in new_axes):
+            return None
+    return shape
+
+
+def _hoist_above_reshape(node: Node) -> Value | None:
+    for value in node.inputs:
+        view = made_by(value, reshaped)
+        if view and view.inputs[0].node and view.inputs[0].node.inputs and value.shape == node.output.shape:
+            shapes = [_shape_before(operand.shape, view.inputs[0].shape, value.shape) for operand in node.inputs]
+            if None not in shapes:
+                operands = [reshape(operand, shape) for operand, shape in zip(node.inputs, shapes)]  # type: ignore[arg-type]
+                return reshape(mapped(*operands, **node.attributes), value.shape)
+    return None
+
+
+def _move(node: Node) -> Value | list[Value] | None:
+    if node.op is reshaped:
+        return _reshape_before_transpose(node)
+    if node.op.follows_layout and (results := _sink_transpose(node)):
+        return results
+    return _hoist_above_reshape(node) if node.op is mapped else None
+
+
+def choose_layouts(graph: Graph) -> None:
+    rewrite(graph, _move, again=True)

@@ -1,0 +1,47 @@
+"""Folds per-channel scales and biases, such as BatchNormalization's, into the weights before them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bbrt.chain_functions import Function
+from bbrt.compiler.constants import compact
+from bbrt.compiler.ir import Node, Value
+from bbrt.compiler.primitives.elementwise import apply, mapped
+from bbrt.compiler.primitives.products import dense
+from bbrt.compiler.primitives.views import reshape
+from bbrt.compiler.rewriting import rule
+
+# These take (x, weights, bias), and their weights' last axis is the output's.
+WEIGHTED = [dense]
+SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
+
+
+def per_channel(value: Value) -> Value | None:
+    """A finite constant that varies only along its last axis, as a vector."""
+    if value.constant is None or value.rank == 0 or any(size != 1 for size in value.shape[:-1]):
+        return None
+    return reshape(value, value.shape[-1:]) if np.isfinite(compact(value.constant)).all() else None
+
+
+@rule(mapped, after_layouts=True)
+def fold_into_weights(node: Node) -> Value | None:
+    function = node.attributes["function"]
+    if function not in (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE):
+        return None
+    commutes = function in (Function.ADD, Function.MULTIPLY)
+    for y, other in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
+        maker = y.node
+        if not maker or maker.op not in WEIGHTED or y.uses > 1 or y.type != node.output.type:
+            continue
+        x, weights, bias = maker.inputs
+        if (vector := per_channel(other)) is None or weights.constant is None or bias.constant is None:
+            continue
+        if function in (Function.MULTIPLY, Function.DIVIDE):
+            if (maker.op is dense and weights.constant.nbytes > SCALED_BYTES) or not np.all(vector.constant):
+                continue
+            weights = apply(function, weights, vector)
+        bias = apply(function, bias, vector)
+        if weights.constant is not None:
+            return maker.op(x, weights, bias, **maker.attributes)
+    return None

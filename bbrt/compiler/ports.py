@@ -1,0 +1,127 @@
+"""A model's inputs and outputs. What a file declares about sizes is a hint: each open axis gets a symbol of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import builder, options
+from bbrt.compiler.checks import same_size
+from bbrt.compiler.dims import Dim, Symbol
+from bbrt.compiler.elements import OBJECT
+from bbrt.compiler.ir import Graph, Shape, Type, Value
+from bbrt.compiler.reading import Source
+from bbrt.errors import ModelError
+from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK
+
+
+class UnknownRank(ModelError):
+    """An input's rank is neither declared nor given."""
+
+
+@dataclass
+class Interface:
+    output_names: list[str]
+    metadata: dict[str, str]
+    arguments: list[Value] = field(default_factory=list)  # what stands for each input of the model's graph
+    inputs: list[Value] = field(default_factory=list)  # those that a run is given, the optional ones last
+    axes: dict[Value, Shape] = field(default_factory=dict)  # their shapes before any unification
+    defaults: dict[Value, np.ndarray] = field(default_factory=dict)
+
+
+def public_shape(shape: Iterable[Dim]) -> tuple[int | str, ...]:
+    return tuple(size if isinstance(size, int) else dims.describe(size) for size in shape)
+
+
+def declared_sizes(tensor: onnx.TypeProto.Tensor) -> list[int | str | None] | None:
+    if not tensor.HasField("shape"):
+        return None
+    return [axis.dim_value if axis.dim_value > 0 else axis.dim_param or None for axis in tensor.shape.dim]
+
+
+def container_of(proto: onnx.TypeProto) -> list[Any]:
+    """A type as plain data: ["tensor", element, sizes or None], ["sequence", T], ["optional", T] or ["map", key, T]."""
+    kind = proto.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return [kind.removesuffix("_type"), container_of(getattr(proto, kind).elem_type)]
+    if kind == "map_type":
+        return ["map", proto.map_type.key_type, container_of(proto.map_type.value_type)]
+    if kind != "tensor_type" or not 0 < proto.tensor_type.elem_type < len(ELEMENT_NAMES):
+        raise ModelError(f"its type is missing or not supported: {kind} {proto.tensor_type.elem_type}")
+    return ["tensor", proto.tensor_type.elem_type, declared_sizes(proto.tensor_type)]
+
+
+def _given_sizes(name: str, declared: Sequence[Any] | None) -> Sequence[Any] | None:
+    given = options().shapes.get(name)
+    if given is None:
+        return declared
+    valid = isinstance(given, tuple | list) and all(
+        size is None or isinstance(size, str) or (isinstance(size, int | np.integer) and size >= 0) for size in given
+    )
+    if not valid:
+        raise ModelError(f"shapes[{name!r}] must be a tuple of sizes, names and None; found {given!r}")
+    if declared is not None and len(declared) != len(given):
+        raise ModelError(f"shapes[{name!r}] has {len(given)} axes, but the model declares {len(declared)}")
+    return [int(size) if isinstance(size, np.integer) else size for size in given]
+
+
+def _open_axes(name: str, sizes: Sequence[Any]) -> list[Dim]:
+    if len(sizes) > MAX_RANK or any(isinstance(size, int) and size > MAX_AXIS for size in sizes):
+        raise ModelError(f"input {name!r} is over the limits of {MAX_RANK} axes and {MAX_AXIS} elements on an axis")
+    counts = Counter(sizes)
+    shape: list[Dim] = []
+    for axis, size in enumerate(sizes):
+        if not isinstance(size, int):
+            named = size and any(letter.isalpha() for letter in size) and counts[size] == 1
+            label = size if named else f"{name}.shape[{axis}]"
+            size = Symbol(label, f"axis {axis} of input {name!r}", input=name).size
+        shape.append(size)
+    return shape
+
+
+def _declare(port: onnx.ValueInfoProto, tolerant: bool) -> Value:
+    try:
+        container = container_of(port.type)
+    except ModelError as error:
+        raise ModelError(f"input {port.name!r}: {error}") from None
+    if container[0] != "tensor":
+        return Value(Type(OBJECT, (), container), port.name)
+    sizes = _given_sizes(port.name, container[2])
+    if sizes is not None:
+        return Value(Type(container[1], _open_axes(port.name, sizes)), port.name)
+    if tolerant:
+        return Value(name=port.name)
+    raise UnknownRank(f"input {port.name!r} has no declared rank; give one with shapes=")
+
+
+def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Interface:
+    metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
+    interface = Interface([value.name for value in graph.outputs], metadata)
+    ports = {port.name: port for port in source.proto.graph.input}
+    if unknown := [name for name in options().shapes if name not in ports]:
+        raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")
+    for value in graph.inputs:
+        if value.constant is None:
+            argument = _declare(ports[value.name], tolerant)
+        elif source.proto.ir_version >= 4:
+            argument = Value(value.type, value.name)
+            interface.defaults[argument] = value.constant
+        else:
+            argument = value
+        interface.arguments.append(argument)
+        if argument is not value:
+            interface.axes[argument] = argument.shape
+    interface.inputs = sorted(interface.axes, key=lambda value: value in interface.defaults)
+    builder().sources = ("the inputs",)
+    named: dict[str, Dim] = {}
+    for value, axes in interface.axes.items():  # unlike a file's names, the caller's do mean equal sizes
+        for label, size in zip(options().shapes.get(value.name) or (), axes):
+            if isinstance(label, str):
+                same_size(named.setdefault(label, size), size, "sizes of one name")
+    return interface

@@ -1,0 +1,179 @@
+"""Branches and loops. Their bodies are given as Python functions, which may use outer values freely."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import building, each_output, given_types, primitive
+from bbrt.compiler.checks import require, requirement, same_size
+from bbrt.compiler.constants import constant
+from bbrt.compiler.dims import Dim, Symbol
+from bbrt.compiler.elements import BOOL, INT64
+from bbrt.compiler.ir import Graph, Type, Value
+from bbrt.compiler.passes.captures import lift
+from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
+from bbrt.compiler.primitives.views import reshape
+from bbrt.errors import ModelError
+
+Body = Callable[..., Sequence[Value]]
+
+
+class RanksDiffer(ModelError):
+    """The arms of a branch give values of different ranks."""
+
+
+def subgraph(function: Body, types: Sequence[Type] = ()) -> Graph:
+    """Records what `function` builds from parameters of these types."""
+    with building() as inner:
+        inputs = [Value(type) for type in types]
+        outputs = list(function(*inputs))
+    return lift(Graph(inputs, inner.nodes, outputs))
+
+
+def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Builds a recorded graph's nodes again, on inputs of the same types."""
+    values = dict(zip(graph.inputs, inputs, strict=True)) | {inner: outer for outer, inner in graph.captures}
+    for node in graph.nodes:
+        attributes = dict(node.attributes)
+        for name, body in node.attributes.items():
+            if isinstance(body, Graph):
+                captures = [(values.get(outer, outer), inner) for outer, inner in body.captures]
+                attributes[name] = Graph(body.inputs, body.nodes, body.outputs, captures)
+        results = node.op(*(values.get(value, value) for value in node.inputs), **attributes)
+        values.update(zip(node.outputs, each_output(results)))
+    return [values.get(value, value) for value in graph.outputs]
+
+
+def _scalar(value: Value, element: int, what: str) -> Value:
+    require(value.element == element, "{0} must be {1}, but is {2}", what, Type(element, ()), value)
+    same_size(value.size, 1, f"the number of elements of {what} and 1")
+    return reshape(value, ())
+
+
+def _known(scalar: Value) -> Dim | None:
+    contents = contents_of(scalar)
+    return None if contents is None else contents.item()
+
+
+@primitive(given_types, final=True)
+def branched(
+    condition: Value,
+    *,
+    if_true: Graph,
+    if_false: Graph,
+    types: Sequence[Type],
+    merged: Sequence[tuple[Symbol, int, int]],
+) -> None:
+    """Each of `merged` is a symbol, and the output and axis from which the arm that runs sets it."""
+
+
+def _failing_arm(error: ModelError) -> Graph:
+    """An arm that cannot be compiled is an error only when it is taken. It never gets as far as giving outputs."""
+
+    def fail() -> list[Value]:
+        requirement(condition=0, message=f"this branch cannot run: {error}", details=())
+        return []
+
+    return subgraph(fail)
+
+
+def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
+    condition = _scalar(condition, BOOL, "the condition")
+    known = _known(condition)
+    if isinstance(known, int):
+        return list(if_true() if known else if_false())
+    first_inner = fresh_symbol().serial
+    arms: list[Graph | ModelError] = []
+    for function in (if_true, if_false):
+        try:
+            arms.append(subgraph(function))
+        except RanksDiffer:
+            raise
+        except ModelError as error:
+            arms.append(error)
+    survivors = [arm for arm in arms if isinstance(arm, Graph)]
+    errors = [arm for arm in arms if isinstance(arm, ModelError)]
+    if not survivors:
+        raise errors[0]
+    if errors and known is not None:
+        taken = arms[0] is survivors[0]
+        require(known if taken else dims.equal(known, 0), "this branch cannot run: {0}", errors[0])
+        return list(if_true() if taken else if_false())
+
+    first, second = survivors[0].outputs, survivors[-1].outputs
+    require(len(first) == len(second), "the branches give {0} and {1} values", len(first), len(second))
+    types, merged = [], []
+    for index, (a, b) in enumerate(zip(first, second)):
+        require(a.element == b.element, "the branches give {0} and {1}", a, b)
+        if a.rank != b.rank:
+            raise RanksDiffer(f"the branches give values of different ranks, {a} and {b}")
+        shape = list(a.shape)
+        for axis, (size, other) in enumerate(zip(a.shape, b.shape)):
+            if size != other or _is_newer(size, first_inner):
+                merged.append((fresh_symbol(), index, axis))
+                shape[axis] = merged[-1][0].size
+        types.append(Type(a.element, shape, a.container or b.container))
+    graphs = [arm if isinstance(arm, Graph) else _failing_arm(arm) for arm in arms]
+    return branched(condition, if_true=graphs[0], if_false=graphs[1], types=tuple(types), merged=tuple(merged))
+
+
+def _is_newer(size: Dim, serial: int) -> bool:
+    return any(symbol.serial >= serial for symbol in dims.symbols_of(size))
+
+
+@primitive(given_types, final=True)
+def looped(
+    limit: Value,
+    condition: Value,
+    *initial: Value,
+    body: Graph,
+    types: Sequence[Type],
+    varying: Sequence[tuple[Symbol, int, int]],
+    trips: Symbol | None,
+) -> None:
+    """`body` maps (counter, condition, carried...) to (condition, carried..., items...); the outputs are the last
+    carried values and the items stacked. Each of `varying` is a symbol, and the output and axis whose size it is.
+    `trips` is set to the number of iterations, if that is needed and is not known beforehand.
+    """
+
+
+def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value], body: Body) -> list[Value]:
+    """Runs `body` while the counter is under `limit` and the condition holds; either may be None."""
+    limit = constant(dims.LARGEST, INT64) if limit is None else _scalar(limit, INT64, "the trip count")
+    stops_early = condition is not None
+    condition = constant(True) if condition is None else _scalar(condition, BOOL, "the condition")
+    first_inner = fresh_symbol().serial
+    shapes = [list(value.shape) for value in initial]
+    varying: dict[tuple[int, int], Symbol] = {}
+
+    def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
+        keep_going, *results = body(counter, constant(True), *carried)  # the condition holds whenever the body runs
+        require(len(results) >= len(initial), "the body gives {0} values for {1} carried", len(results), len(initial))
+        return [_scalar(keep_going, BOOL, "the body's condition") if stops_early else constant(True), *results]
+
+    settled = False
+    while not settled:  # each round opens the axes that the last one saw change
+        types = [Type(value.element, tuple(shape), value.container) for value, shape in zip(initial, shapes)]
+        graph = subgraph(iteration, [Type(INT64, ()), Type(BOOL, ()), *types])
+        settled = True
+        for index, (before, after) in enumerate(zip(graph.inputs[2:], graph.outputs[1:])):
+            alike = (before.element, before.rank) == (after.element, after.rank)
+            require(alike, "a carried value changes from {0} to {1}", before, after)
+            for axis, (size, other) in enumerate(zip(before.shape, after.shape)):
+                if size != other and (index, axis) not in varying:
+                    varying[index, axis] = fresh_symbol()
+                    shapes[index][axis], settled = varying[index, axis].size, False
+
+    items = graph.outputs[1 + len(initial) :]
+    count = _known(limit) if _known(condition) == 1 == _known(graph.outputs[0]) else None
+    trips = fresh_symbol() if items and count is None else None
+    for index, item in enumerate(items, len(initial)):
+        shape = [trips.size if trips else dims.maximum(count, 0), *item.shape]  # type: ignore[arg-type]
+        for axis, size in enumerate(item.shape, 1):
+            if _is_newer(size, first_inner):
+                varying[index, axis] = fresh_symbol()
+                shape[axis] = varying[index, axis].size
+        types.append(Type(item.element, shape))
+    places = tuple((symbol, index, axis) for (index, axis), symbol in varying.items())
+    return looped(limit, condition, *initial, body=graph, types=tuple(types), varying=places, trips=trips)

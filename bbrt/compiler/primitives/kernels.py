@@ -1,0 +1,88 @@
+"""Calls of kernels and of host functions: what every other primitive comes down to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bbrt._kernels import find
+from bbrt.compiler import dims
+from bbrt.compiler.building import given_types, primitive
+from bbrt.compiler.constants import allocate, compact, constant
+from bbrt.compiler.dims import Dim
+from bbrt.compiler.elements import STRING, itemsize
+from bbrt.compiler.ir import Type, Value
+from bbrt.errors import ModelError, RunError
+from bbrt.program import dtype_of
+from bbrt.runtime.direct import run_kernel
+
+FOLDED_BYTES = 1 << 22  # a folded result may be this large, or FOLDED_GROWTH times its inputs; a larger one is run
+FOLDED_GROWTH = 8
+
+
+def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters: Sequence[Dim]) -> list[Value] | None:
+    arrays = [value.constant for value in inputs if value.constant is not None and value.element != STRING]
+    sizes = [*parameters, *(dims.resolve(size) for type in types for size in type.shape)]
+    if len(arrays) < len(inputs) or not all(isinstance(size, int) for size in sizes):
+        return None
+    shapes: list[Any] = [Value(type).shape for type in types]
+    allowed = max(FOLDED_BYTES, FOLDED_GROWTH * sum(compact(array).nbytes for array in arrays))
+    if sum(dims.product(shape) * itemsize(type.element) for type, shape in zip(types, shapes)) > allowed:  # type: ignore[operator]
+        return None
+    layouts = [*find(name).input_layouts, *["strided"] * len(inputs)]
+    operands = []
+    for value, array, layout in zip(inputs, arrays, layouts):
+        usable = array.flags.aligned and min(array.strides, default=0) >= 0 and layout == "strided"
+        operands.append((value.element, array if usable else np.require(array, requirements="CA")))
+    results = [(type.element, allocate(shape, dtype_of(type.element))) for type, shape in zip(types, shapes)]
+    try:
+        run_kernel(name, operands, results, list(parameters))
+    except RunError:
+        return None  # it is an error only if a run gets here
+    return [constant(array) for _, array in results]
+
+
+@primitive(given_types, final=True)
+def kernel_call(
+    *inputs: Value, name: str, types: Sequence[Type], parameters: Sequence[Dim], pure: bool, **notes: Any
+) -> list[Value] | None:
+    if not find(name).accepts([value.element for value in inputs], [type.element for type in types]):
+        raise ModelError(f"the types {list(inputs)} -> {list(types)} are not supported")
+    return _fold(inputs, name, types, parameters) if pure else None
+
+
+def kernel(
+    name: str,
+    inputs: Sequence[Value],
+    result: Type | list[Type],
+    parameters: Sequence[Dim | float] = (),
+    *,
+    epilogue: bool = False,
+    finishes: bool = False,
+    pure: bool = True,
+) -> Any:
+    """Calls the kernel `family.name`, for one result or a list. Operands are copied only if its signature needs that.
+
+    With `epilogue`, the kernel runs a chain found after its own inputs and parameters. With `finishes` it also follows
+    kernels/finish.pxd: its fourth input is an addend (rank 0 for none), and its first two parameters are a clamp.
+    """
+    words = tuple(dims.float_bits(item) if isinstance(item, float) else item + 0 for item in parameters)
+    types = (result,) if isinstance(result, Type) else tuple(result)
+    outputs = kernel_call(
+        *inputs, name=name, types=types, parameters=words, pure=pure, epilogue=epilogue or finishes, finishes=finishes
+    )
+    return outputs[0] if isinstance(result, Type) else outputs
+
+
+@primitive(given_types, final=True)
+def host_call(*inputs: Value, name: str, types: Sequence[Type], keywords: dict[str, Any], pure: bool) -> None:
+    """Never folded."""
+
+
+def host(name: str, inputs: Sequence[Value], result: Type | list[Type], pure: bool = True, **keywords: Any) -> Any:
+    """Calls `family.function` of bbrt.runtime.hosted, with keywords that are plain data."""
+    types = (result,) if isinstance(result, Type) else tuple(result)
+    outputs = host_call(*inputs, name=name, types=types, keywords=keywords, pure=pure)
+    return outputs[0] if isinstance(result, Type) else outputs

@@ -1,0 +1,73 @@
+"""The geometry of sliding windows, which convolutions and pools share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bbrt.compiler import dims
+from bbrt.compiler.checks import require
+from bbrt.compiler.dims import Dim
+
+
+class Window(NamedTuple):
+    """One spatial axis."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: Dim = 0  # padding
+    after: Dim = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, length: Dim, ceil_mode: bool = False) -> Dim:
+        """How many windows an axis of this length gives."""
+        slack = length + self.before + self.after - self.reach
+        count = slack // self.stride + 1
+        if ceil_mode:  # but the last window must start inside the input or the padding before it
+            starts = dims.ceiling_divide(length + self.before, self.stride)
+            count = dims.minimum(dims.ceiling_divide(slack, self.stride) + 1, starts)
+        return count
+
+
+def output_sizes(lengths: Sequence[Dim], windows: Sequence[Window], ceil_mode: bool = False) -> list[Dim]:
+    counts = [window.count(length, ceil_mode) for length, window in zip(lengths, windows)]
+    for length, window, count in zip(lengths, windows, counts):
+        require(dims.at_most(0, count), "a window of {0} does not fit an axis of {1}", window.reach, length)
+    return counts
+
+
+def windows_of(
+    lengths: Sequence[Dim],
+    kernel_shape: Sequence[Dim],
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+) -> tuple[Window, ...]:
+    """From ONNX's attributes, for an input with these spatial lengths."""
+    rank = len(lengths)
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    fits = len(kernel_shape) == len(strides) == len(dilations) == rank > 0 and len(pads) == 2 * rank
+    require(fits, "kernel_shape, strides, dilations and pads must suit {0} spatial axes", rank)
+    positive = all(
+        isinstance(size, int) and 0 < size <= dims.MAX_AXIS for size in (*kernel_shape, *strides, *dilations)
+    )
+    require(positive, "kernel_shape, strides and dilations must be fixed and positive")
+    require(min(pads) >= 0, "pads must not be negative, but are {0}", pads)
+    require(auto_pad in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad cannot be {0}", auto_pad)
+    windows = []
+    for length, *numbers in zip(lengths, kernel_shape, strides, dilations, pads[:rank], pads[rank:]):
+        window = Window(*numbers)  # type: ignore[arg-type]
+        if auto_pad == "VALID":
+            window = window._replace(before=0, after=0)
+        elif auto_pad.startswith("SAME"):
+            needed = (dims.ceiling_divide(length, window.stride) - 1) * window.stride + window.reach - length
+            total = dims.maximum(needed, 0)
+            before = (total + (auto_pad == "SAME_LOWER")) // 2
+            window = window._replace(before=before, after=total - before)
+        windows.append(window)
+    return tuple(windows)
