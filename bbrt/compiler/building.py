@@ -34,6 +34,7 @@ class Builder:
     nodes: list[Node] = field(default_factory=list)
     sources: tuple[str, ...] = ()  # given to each new node
     depth: int = 0  # 0 where the nodes always run, and more inside a body
+    counters: tuple[Value, ...] = ()  # of the loops around this graph, while their bodies are first built
     memory: dict[Hashable, Any] = field(default_factory=dict)  # what need not be built again in this graph
 
     def add(self, node: Node) -> None:
@@ -60,7 +61,7 @@ def building(compilation: Compilation | None = None) -> Iterator[Builder]:
         outer = builder()
         if outer.depth >= MAX_NESTING:
             raise ModelError(f"bodies are nested over {MAX_NESTING} deep")
-        inner = Builder(outer.compilation, sources=outer.sources, depth=outer.depth + 1)
+        inner = Builder(outer.compilation, sources=outer.sources, depth=outer.depth + 1, counters=outer.counters)
     else:
         inner = Builder(compilation)
     token = _builder.set(inner)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from bbrt.compiler import dims
-from bbrt.compiler.building import building, each_output, given_types, primitive
+from bbrt.compiler.building import builder, building, each_output, given_types, primitive
 from bbrt.compiler.checks import require, requirement, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim, Symbol
@@ -148,6 +148,7 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
     varying: dict[tuple[int, int], Symbol] = {}
 
     def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
+        builder().counters += (counter,)
         keep_going, *results = body(counter, constant(True), *carried)  # the condition holds whenever the body runs
         require(len(results) >= len(initial), "the body gives {0} values for {1} carried", len(results), len(initial))
         return [_scalar(keep_going, BOOL, "the body's condition") if stops_early else constant(True), *results]

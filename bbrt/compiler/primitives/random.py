@@ -1,0 +1,61 @@
+"""Random numbers. A draw is a function of its key, an int64 scalar, and gives the same bits on every CPU."""
+
+from __future__ import annotations
+
+import itertools
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import builder, options, primitive
+from bbrt.compiler.checks import require
+from bbrt.compiler.elements import FLOAT32, FLOAT64, FLOATS, INT64, computed
+from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.sizes import tensor_of
+from bbrt.kernels.random import DISTRIBUTIONS
+
+KEY = Type(INT64, ())
+
+
+def derive_key(key: Value, number: Value) -> Value:
+    """An independent key for each int64 `number`."""
+    return kernel("random.derive_key", [key, number], KEY)
+
+
+def operator_key(seed: float | None) -> Value:
+    """The key of one random operator: from its own seed, else from the model's, else new each time that it runs.
+
+    A seeded operator repeats its numbers on each call, but not on each trip of a loop around it.
+    """
+    model_seed = options().seed
+    if seed is not None:
+        key = tensor_of(dims.float_bits(seed) if isinstance(seed, float) else seed)
+    elif model_seed is not None:
+        number = next(builder().compilation.memory.setdefault("random operators", itertools.count()))
+        key = derive_key(tensor_of(int(model_seed)), tensor_of(number))
+    else:
+        return kernel("random.fresh_key", [], KEY, pure=False)
+    for counter in builder().counters:
+        key = derive_key(key, counter)
+    return key
+
+
+def _drawn_type(key: Value, *, shape: Shape, element: int, **_: object) -> Type:
+    require(element in FLOATS, "random numbers must be floats, but element type {0} is asked for", element)
+    return Type(element, shape)
+
+
+@primitive(_drawn_type, pure=False)
+def draw(
+    key: Value, *, distribution: str, shape: Shape, element: int, offset: float = 0.0, scale: float = 1.0
+) -> Value:
+    """offset + scale * x, for x "uniform" in [0, 1) or standard "normal"."""
+    parameters = [DISTRIBUTIONS.index(distribution), float(offset), float(scale)]
+    return cast(kernel("random.draw", [key], Type(computed(element), shape), parameters, pure=False), element)
+
+
+def categorical(key: Value, logits: Value, count: int) -> Value:
+    """`count` classes for each row of unnormalised log-probabilities."""
+    shape = (logits.shape[0], count)
+    uniform = draw(key, distribution="uniform", shape=shape, element=FLOAT64)
+    return kernel("random.choose", [cast(logits, FLOAT32), uniform], Type(INT64, shape))
