@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from bbrt.compiler import dims
@@ -34,6 +34,10 @@ def require(condition: Dim | bool, message: str, *details: Any) -> None:
         symbols = sorted(dims.symbols_of(condition), key=lambda symbol: symbol.serial)
         origins = "; ".join(symbol.origin for symbol in symbols)
         requirement(condition=condition, message=f"{message} (from {origins})", details=tuple(sizes))
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    require(value in choices, "{0} must be one of {1}; found {2}", name, ", ".join(map(repr, choices)), repr(value))
 
 
 def _unify(a: Dim, b: Dim) -> None:
