@@ -1,9 +1,10 @@
-"""Pooling of a dense [batch axes..., one to three spatial axes, channels] tensor. Planar data has one channel.
+"""Pooling of a dense [batch axes..., one to three spatial axes, channel axes...] tensor. Either end may be empty.
 
 Windows separate. A task folds the input rows under a window into one padded line, and then folds along that line. Both
 passes run over pixels and channels as one flat stretch, so that few channels still fill the vectors.
 
-Parameters: the kind, the number of spatial axes, and for each (size, stride, dilation, padding before, padding after).
+Parameters: the kind, the first spatial axis, how many there are, and for each (size, stride, dilation, padding before,
+padding after).
 """
 from libc.stdint cimport INT32_MAX, int64_t
 
@@ -11,7 +12,7 @@ from bbrt._kernels cimport register
 from bbrt.kernels.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
 from bbrt.kernels.folds cimport divide, fold_columns
 from bbrt.kernels.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, int64s, last_size, mismatch, same_shape,
+    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, int64s, mismatch, same_shape,
 )
 from bbrt.kernels.lanes cimport at, constant, real_lanes
 from bbrt.kernels.movement cimport copy_matrix
@@ -70,18 +71,21 @@ cdef inline Taps taps_of(const Plan* plan, int number, Py_ssize_t output) noexce
 cdef bint plan_windows(Call* call, const Operand* y) noexcept nogil:
     cdef Plan* plan = <Plan*>call.plan
     cdef const Operand* x = call.operands
-    cdef int64_t spatial = call.parameters[1]
-    cdef const int64_t* words = &call.parameters[2]
+    cdef int64_t first = call.parameters[1], spatial = call.parameters[2]
+    cdef const int64_t* words = &call.parameters[3]
     cdef int number, word, position
-    if (not 1 <= spatial <= 3 or call.parameter_count < 2 + spatial * AXIS_WORDS or not spatial < x.rank == y.rank
-            or last_size(x) != last_size(y)):
+    if (not 1 <= spatial <= 3 or call.parameter_count < 3 + spatial * AXIS_WORDS or x.rank != y.rank
+            or not 0 <= first <= x.rank - spatial):
         return False
-    for position in range(x.rank - 1 - spatial):
-        if x.shape[position] != y.shape[position]:
+    plan.channels = 1
+    for position in range(x.rank):
+        if not first <= position < first + spatial and x.shape[position] != y.shape[position]:
             return False
+        if position >= first + spatial:
+            plan.channels *= x.shape[position]
     call.flops = y.size
     for number in range(3):
-        position = x.rank - 4 + number
+        position = first + spatial - 3 + number
         plan.axes[number] = Axis(1, 1, 1, 1, 1, 0, 0)
         if number >= 3 - spatial:
             for word in range(AXIS_WORDS):
@@ -91,7 +95,7 @@ cdef bint plan_windows(Call* call, const Operand* y) noexcept nogil:
                                      words[4])
             call.flops *= words[0]
             words += AXIS_WORDS
-    plan.kind, plan.channels = call.parameters[0], last_size(x)
+    plan.kind = call.parameters[0]
     return True
 
 
@@ -111,14 +115,14 @@ cdef Failure prepare_pool(Call* call) noexcept nogil:
         if <double>line_pixels * plan.channels > INT32_MAX:
             return "its window is too large"
         plan.line_elements = (ceiling_divide(line_pixels * plan.channels, LANES) + 2) * LANES
-        call.scratch_bytes = 2 * plan.line_elements * call.outputs.itemsize
         call.tasks = call.outputs.size // plan.channels // axis.outputs * ceiling_divide(axis.outputs, plan.pixels)
         step, plan.picked_pixels = axis.stride * plan.channels, 0
         if call.outputs.type == FLOAT32 and 2 * plan.channels <= LANES and step + plan.channels <= 2 * LANES:
             plan.picked_pixels = min(LANES // plan.channels, (2 * LANES - plan.channels) // step + 1)
             for lane in range(LANES):
                 plan.picks[lane] = (lane // plan.channels * step + lane % plan.channels) % (2 * LANES)
-    return prepare_chain(&plan.chain, call, 1, 2 + call.parameters[1] * AXIS_WORDS)
+        call.scratch_bytes = (2 if plan.picked_pixels else 1) * plan.line_elements * call.outputs.itemsize
+    return prepare_chain(&plan.chain, call, 1, 3 + call.parameters[2] * AXIS_WORDS)
 
 
 cdef inline void fold_line(int kind, const Plan* plan, real_lanes* line, real_lanes* image, const Taps* planes,
@@ -280,6 +284,6 @@ cdef Failure run_indices(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scr
     return NULL
 
 
-register("pooling.pool", prepare_pool, run_pool, sizeof(Plan), "float32|float64:dense ... -> same:dense", 2)
+register("pooling.pool", prepare_pool, run_pool, sizeof(Plan), "float32|float64:dense ... -> same:dense", 3)
 register("pooling.indices", prepare_indices, run_indices, sizeof(Plan),
-         "float32|float64:dense same:dense -> int64:dense", 2)
+         "float32|float64:dense same:dense -> int64:dense", 3)

@@ -36,7 +36,7 @@ def random_cases(dtype, count):
 
 def pool(kind, x, windows, outputs):
     y = np.zeros((len(x), *outputs, x.shape[-1]), x.dtype)
-    return run_guarded("pooling.pool", [x], [y], [kind, len(windows), *np.ravel(windows)])
+    return run_guarded("pooling.pool", [x], [y], [kind, 1, len(windows), *np.ravel(windows)])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -61,7 +61,7 @@ def test_indices_name_the_first_maximum(order):
         places = images * area + np.arange(area).reshape(x.shape[1:-1], order=order)[..., None]
         values = taps(x, windows, outputs, -np.inf, -np.inf)
         expected = np.take_along_axis(taps(places, windows, outputs, -1, -1), values.argmax(0)[None], 0)[0]
-        parameters = [order == "F", len(windows), *np.ravel(windows)]
+        parameters = [order == "F", 1, len(windows), *np.ravel(windows)]
         actual = run_guarded("pooling.indices", [x, values.max(0)], [expected], parameters)
         np.testing.assert_array_equal(actual, expected)
 
@@ -70,7 +70,7 @@ def test_indices_name_the_first_maximum(order):
 def test_long_lines_with_an_epilogue(channels):
     x = np.random.default_rng(1).normal(size=(1, 9001, channels)).astype(np.float32)
     expected = -taps(x, [(3, 2, 1, 1, 1)], [4501], -np.inf, -np.inf).max(0)
-    parameters = [Pooling.LARGEST, 1, 3, 2, 1, 1, 1, *chain_step(Function.NEGATIVE, np.float32, 0, 0)]
+    parameters = [Pooling.LARGEST, 1, 1, 3, 2, 1, 1, 1, *chain_step(Function.NEGATIVE, np.float32, 0, 0)]
     np.testing.assert_array_equal(run_guarded("pooling.pool", [x], [expected], parameters), expected)
 
 
@@ -79,9 +79,9 @@ def test_empty_tensors():
     assert pool(Pooling.TOTAL, np.zeros((1, 0, 1)), [(2, 1, 1, 1, 1)], [1]).tolist() == [[[0]]]
 
 
-@pytest.mark.parametrize(
-    "parameters", [[9, 1, 2, 1, 1, 0, 0], [0, 2, 2, 1, 1, 0, 0], [0, 1, 2, 0, 1, 0, 0], [0, 1, 2, 1, 1, -1, 0], [0, 0]]
-)
-def test_refuses_bad_parameters(parameters):
+@pytest.mark.parametrize(("position", "word"), [(0, 9), (1, 0), (1, 3), (2, 0), (2, 2), (3, 0), (4, 0), (6, -1)])
+def test_refuses_bad_parameters(position, word):
+    parameters = [Pooling.LARGEST, 1, 1, 2, 1, 1, 0, 0]
+    parameters[position] = word
     with pytest.raises(RunError, match="do not agree"):
         run_guarded("pooling.pool", [np.zeros((1, 4, 2))], [np.zeros((1, 3, 2))], parameters)

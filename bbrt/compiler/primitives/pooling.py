@@ -1,0 +1,49 @@
+"""Pooling, in whatever layout its input has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bbrt.compiler.building import primitive
+from bbrt.compiler.elements import FLOAT32, FLOAT64, INT64
+from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.windows import Window, output_sizes
+from bbrt.reduction_kinds import Pooling
+
+KERNEL_AXES = 3
+
+
+def _as_floats(x: Value) -> Value:
+    """float32 holds the 8-bit integers that MaxPool takes exactly."""
+    return x if x.element == FLOAT64 else cast(x, FLOAT32)
+
+
+def _pooled_type(x: Value, *, axes: tuple[int, ...], windows: tuple[Window, ...], ceil_mode: bool, **_: Any) -> Type:
+    sizes = dict(zip(axes, output_sizes([x.shape[axis] for axis in axes], windows, ceil_mode)))
+    return Type(x.element, [sizes.get(axis, size) for axis, size in enumerate(x.shape)])
+
+
+@primitive(_pooled_type, follows_layout=True)
+def pool(x: Value, *, kind: Pooling, axes: tuple[int, ...], windows: tuple[Window, ...], ceil_mode: bool) -> Value:
+    """Windows separate, so axes that the kernel cannot take at once are pooled one stretch after another."""
+    waiting = dict(zip(axes, windows))
+    y = _as_floats(x)
+    while waiting:
+        first = min(waiting)
+        stretch: list[Window] = []
+        while first + len(stretch) in waiting and len(stretch) < KERNEL_AXES:
+            stretch.append(waiting.pop(first + len(stretch)))
+        own_axes = tuple(range(first, first + len(stretch)))
+        result = _pooled_type(y, axes=own_axes, windows=tuple(stretch), ceil_mode=ceil_mode)
+        parameters = [kind, first, len(stretch), *(number for window in stretch for number in window)]
+        y = kernel("pooling.pool", [y], result, parameters, epilogue=True)
+    return cast(y, x.element)
+
+
+@primitive(lambda x, peaks, **_: Type(INT64, peaks.shape))
+def pool_indices(x: Value, peaks: Value, *, windows: tuple[Window, ...], column_major: bool) -> Value:
+    """Where in `x` each pooled maximum lies. All three are channels-last, but the indices count as ONNX's do."""
+    parameters = [int(column_major), 1, len(windows), *(number for window in windows for number in window)]
+    return kernel("pooling.indices", [_as_floats(x), _as_floats(peaks)], Type(INT64, peaks.shape), parameters)

@@ -1,0 +1,85 @@
+"""Reductions, and softmax. Axes count from 0, and a reduced axis stays, with size 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import ml_dtypes
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import like_first, primitive
+from bbrt.compiler.checks import checked_axes, require
+from bbrt.compiler.dims import Dim
+from bbrt.compiler.elements import BOOL, FLOATS, INT32, INT64, computed
+from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.primitives.elementwise import cast, clip, widened
+from bbrt.compiler.primitives.kernels import kernel
+from bbrt.reduction_kinds import Reduction
+
+
+def reduced_shape(shape: Sequence[Dim], axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def floats_like_first(x: Value, *others: Value, **attributes: object) -> Type:
+    require(x.element in FLOATS, "expected floats, found {0}", x)
+    return like_first(x)
+
+
+def _integer_range(x: Value) -> tuple[int, int]:
+    if x.element == BOOL:
+        return 0, 1
+    limits = ml_dtypes.iinfo(x.dtype)
+    return limits.min, limits.max
+
+
+@primitive(lambda x, *centre, kind, shape: Type(x.element, shape))
+def reduce_to(x: Value, *centre: Value, kind: Reduction, shape: Shape) -> Value:
+    """Reduces the axes on which `shape` is 1, so they need not be known until the model runs."""
+    working = INT64 if kind == Reduction.MEAN and computed(x.element) == INT32 else computed(x.element)
+    y = kernel("reduce.fold", [cast(value, working) for value in (x, *centre)], Type(working, shape), [kind])
+    narrowed = working != x.element and x.element not in FLOATS
+    if narrowed and kind in (Reduction.MAXIMUM, Reduction.MINIMUM) and not dims.is_at_most(1, x.size):
+        y = clip(y, *_integer_range(x))  # an empty input gave the wider type's identity
+    return cast(y, x.element)
+
+
+@primitive(lambda x, *centre, kind, axes: Type(x.element, reduced_shape(x.shape, axes)), follows_layout=True)
+def reduce(x: Value, *centre: Value, kind: Reduction, axes: tuple[int, ...]) -> Value:
+    """VARIANCE and SUM_OF_EXPONENTIALS take a centre, of the result's shape; the latter's is at least the maximum."""
+    return reduce_to(x, *centre, kind=kind, shape=reduced_shape(x.shape, axes))
+
+
+def _reduction(kind: Reduction) -> Callable[[Value, Iterable[int]], Value]:
+    """These take axes that may count from the end."""
+    return lambda x, axes: reduce(x, kind=kind, axes=tuple(sorted(checked_axes(axes, x.rank))))
+
+
+reduce_sum = _reduction(Reduction.SUM)
+reduce_mean = _reduction(Reduction.MEAN)
+reduce_product = _reduction(Reduction.PRODUCT)
+reduce_max = _reduction(Reduction.MAXIMUM)
+reduce_min = _reduction(Reduction.MINIMUM)
+
+
+@primitive(lambda x, *, axis, **_: Type(INT64, reduced_shape(x.shape, [axis])), follows_layout=True)
+def find_extreme(x: Value, *, kind: Reduction, axis: int, last: bool = False) -> Value:
+    """The index of the first, or `last`, MAXIMUM or MINIMUM. NaN beats any number."""
+    return kernel("reduce.search", [widened(x)], Type(INT64, reduced_shape(x.shape, [axis])), [kind, int(last)])
+
+
+def _softmax(x: Value, axis: int, logarithmic: bool) -> Value:
+    wide = widened(x)
+    return cast(
+        kernel("normalize.softmax", [wide], wide.type, [axis, axis + 1, int(logarithmic)], epilogue=True), x.element
+    )
+
+
+@primitive(floats_like_first, follows_layout=True)
+def softmax(x: Value, *, axis: int) -> Value:
+    return _softmax(x, axis, logarithmic=False)
+
+
+@primitive(floats_like_first, follows_layout=True)
+def log_softmax(x: Value, *, axis: int) -> Value:
+    return _softmax(x, axis, logarithmic=True)
