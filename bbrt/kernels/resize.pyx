@@ -1,4 +1,4 @@
-"""Separable resampling of two neighbouring axes: [..., height, width, channels] in, the same out.
+"""Separable resampling of two neighbouring axes: [..., height, width, channels], or [..., height, width].
 
 `resize.taps` turns a mode into a table per axis, of which positions each output blends and with what weights, and
 `resize.images` applies two such tables. Channels-first images are the case of one channel. Each source row is resampled
@@ -11,8 +11,8 @@ from bbrt._kernels cimport register
 from bbrt.kernels.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, real
 from bbrt.kernels.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
 from bbrt.kernels.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter, row_stride_of,
-    same_shape,
+    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch, real_parameter,
+    row_stride_of, same_shape,
 )
 from bbrt.kernels.simd cimport LANES, bits_of, load, load_part, shuffle, store, store_part, vf
 
@@ -112,7 +112,9 @@ cdef Failure run_taps(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
                 weight = cubic_weight(distance, real_parameter(call, CUBIC_A))
             else:
                 weight = max(1 - fabs(distance), 0.0)
-            indices[position * taps + tap], weights[position * taps + tap] = clamp_index(first + tap, length), weight
+            # An unused tap stays at home, or a NaN beside it would leak in.
+            indices[position * taps + tap] = clamp_index(first + tap if weight else x + 0.5, length)
+            weights[position * taps + tap] = weight
             total += weight
         if total != 0 and (parameters[ANTIALIAS] or parameters[EXCLUDE_OUTSIDE]):
             for tap in range(taps):
@@ -131,6 +133,8 @@ cdef struct Resize:
     Py_ssize_t channels
     Py_ssize_t source_stride  # between pixels
     Py_ssize_t target_stride
+    Py_ssize_t source_row_stride
+    Py_ssize_t target_row_stride
     Py_ssize_t row_size       # of a dense row of the result
     Py_ssize_t rows
     Py_ssize_t task_rows
@@ -146,29 +150,40 @@ cdef struct Shuffle:  # one tap of one vector of a row
     int32_t is_near       # whether every lane lies in the two vectors from `start`
 
 
-cdef bint read_axis(Axis* axis, const Call* call, int from_end, int table) noexcept nogil:
+cdef bint read_axis(Axis* axis, const Call* call, int position, int table) noexcept nogil:
     cdef const Operand* indices = &call.operands[table]
-    axis.length = call.operands.shape[call.operands.rank - from_end]
-    axis.count, axis.taps = call.outputs.shape[call.outputs.rank - from_end], indices.shape[1]
+    axis.length = call.operands.shape[position]
+    axis.count, axis.taps = call.outputs.shape[position], indices.shape[1]
     return indices.shape[0] == axis.count and same_shape(indices, &call.operands[table + 1]) and axis.taps > 0
 
 
 cdef Failure prepare_images(Call* call) noexcept nogil:
-    """(x, the height's indices and weights, the width's, chain inputs...) -> y. A lone tap's weight counts as 1."""
+    """(x, the height's indices and weights, the width's, chain inputs...) -> y. A lone tap's weight counts as 1.
+
+    The first parameter says whether there is an axis of channels.
+    """
     cdef Resize* plan = <Resize*>call.plan
     cdef const Operand* x = call.operands
     cdef const Operand* y = call.outputs
     cdef Py_ssize_t table_bytes
-    cdef int axis
-    if not (3 <= x.rank == y.rank and read_axis(&plan.down, call, 3, 1) and read_axis(&plan.across, call, 2, 3)):
+    cdef bint has_channels = call.parameters[0] != 0
+    cdef int axis, first = x.rank - 2 - has_channels
+    if (first < 0 or x.rank != y.rank or not read_axis(&plan.down, call, first, 1)
+            or not read_axis(&plan.across, call, first + 1, 3)):
         return mismatch()
     for axis in range(x.rank):
-        if x.shape[axis] != y.shape[axis] and not x.rank - 3 <= axis < x.rank - 1:
+        if x.shape[axis] != y.shape[axis] and not first <= axis <= first + 1:
             return mismatch()
     if y.size == 0:
         call.tasks = 0
         return NULL
-    plan.channels, plan.source_stride, plan.target_stride = x.shape[x.rank - 1], row_stride_of(x), row_stride_of(y)
+    if has_channels:
+        plan.channels, plan.source_stride, plan.target_stride = last_size(x), row_stride_of(x), row_stride_of(y)
+        plan.source_row_stride = plan.across.length * plan.source_stride
+        plan.target_row_stride = plan.across.count * plan.target_stride
+    else:
+        plan.channels = plan.source_stride = plan.target_stride = 1
+        plan.source_row_stride, plan.target_row_stride = row_stride_of(x), row_stride_of(y)
     plan.row_size = plan.across.count * plan.channels
     if x.size == 0 or <double>plan.row_size * (plan.down.taps + plan.across.taps) > 1e12:
         return mismatch()
@@ -185,7 +200,7 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
     call.scratch_bytes = plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t))
     call.tasks = ceiling_divide(plan.rows, plan.task_rows)
     call.flops = 2.0 * y.size * (plan.down.taps + plan.across.taps - 2)
-    return prepare_chain(&plan.chain, call, 5, 0)
+    return prepare_chain(&plan.chain, call, 5, 1)
 
 
 cdef inline Py_ssize_t index_at(const Operand* indices, Py_ssize_t entry, const Axis* axis) noexcept nogil:
@@ -289,11 +304,11 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
     cdef Py_ssize_t* held = <Py_ssize_t*>(taps + count)
     cdef const real* x = <real*>call.operands.data
     cdef Py_ssize_t image = begin // plan.down.count, position = begin % plan.down.count, row, tap, source, slot, pixel
-    cdef Py_ssize_t source_size = plan.across.length * plan.source_stride
+    cdef Py_ssize_t source_size = plan.source_row_stride
     cdef bint is_dense = plan.target_stride == plan.channels
     cdef real* target
     for row in range(begin, end):
-        target = y + row * plan.across.count * plan.target_stride
+        target = y + row * plan.target_row_stride
         if count == 1 and (is_dense or not plan.shuffles):
             source = image * plan.down.length + index_at(&call.operands[1], position, &plan.down)
             resample_across(target, plan.target_stride, x + source * source_size, plan, table)
@@ -344,4 +359,4 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
 register("resize.taps", prepare_taps, run_taps, 0,
          "float32:dense float64:dense -> int64:dense:2 float64:dense:2 bool:dense:1", TAPS_PARAMETERS)
 register("resize.images", prepare_images, run_images, sizeof(Resize),
-         "float32|float64:matrix int64:dense:2 float64:dense:2 int64:dense:2 float64:dense:2 ... -> same:matrix")
+         "float32|float64:matrix int64:dense:2 float64:dense:2 int64:dense:2 float64:dense:2 ... -> same:matrix", 1)

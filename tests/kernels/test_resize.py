@@ -63,16 +63,21 @@ def test_images_match_the_tables(dtype, channels):
         down, across = taps(height, rows, random.choice(MODES)), taps(width, columns, random.choice(MODES))
         x = with_gaps(random.normal(size=(2, height, width, channels)).astype(dtype), random.choice([0, 0, 2]))
         like = with_gaps(np.zeros((2, rows, columns, channels), dtype), random.choice([0, 0, 5]))
-        y = run_guarded("resize.images", [x, *down, *across], [like])
+        y = run_guarded("resize.images", [x, *down, *across], [like], [1])
         expected = apply(apply(x, 1, *down), 2, *across)
         np.testing.assert_allclose(y, expected, atol=20 * np.finfo(dtype).eps)
+        if channels == 1:
+            planes = run_guarded(
+                "resize.images", [with_gaps(x[..., 0], 3), *down, *across], [with_gaps(y[..., 0], 1)], [0]
+            )
+            np.testing.assert_array_equal(planes, y[..., 0])
 
 
 @pytest.mark.parametrize("channels", [1, 24])
 def test_nearest_moves_special_values_unchanged(channels):
     x = np.array([np.inf, -0.0, np.nan, 1e-42], np.float32).reshape(2, 2, 1).repeat(channels, 2)
     table = taps(2, 4, "nearest", "asymmetric")
-    y = run_guarded("resize.images", [x, *table, *table], [np.empty((4, 4, channels), np.float32)])
+    y = run_guarded("resize.images", [x, *table, *table], [np.empty((4, 4, channels), np.float32)], [1])
     assert y.tobytes() == x.repeat(2, 0).repeat(2, 1).tobytes()
 
 
@@ -81,7 +86,7 @@ def test_the_epilogue_sees_every_task():
     x, addend = random.normal(size=(20, 30, 16)).astype("f"), random.normal(size=(40, 60, 16)).astype("f")
     down, across = taps(20, 40, "linear"), taps(30, 60, "linear")
     step = chain_step(Function.ADD, np.float32, 1, 0, 1)
-    y = run_guarded("resize.images", [x, *down, *across, addend], [addend], step)
+    y = run_guarded("resize.images", [x, *down, *across, addend], [addend], [1, *step])
     np.testing.assert_allclose(y, apply(apply(x, 0, *down), 1, *across) + addend, atol=1e-5)
 
 
@@ -89,4 +94,4 @@ def test_the_epilogue_sees_every_task():
 def test_indices_outside_the_image_are_clamped(channels):
     x = np.arange(4, dtype=np.float32).reshape(2, 2, 1).repeat(channels, 2)
     table = [np.array([[-5], [2**40]]), np.ones((2, 1))]
-    np.testing.assert_array_equal(run_guarded("resize.images", [x, *table, *table], [x]), x)
+    np.testing.assert_array_equal(run_guarded("resize.images", [x, *table, *table], [x], [1]), x)

@@ -1,0 +1,100 @@
+"""Resizing. Each axis gets a table of taps, which is a constant where its sizes are fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import primitive
+from bbrt.compiler.constants import constant
+from bbrt.compiler.dims import Dim
+from bbrt.compiler.elements import BOOL, FLOAT32, FLOAT64, INT64
+from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.passes.lower import apply_operator
+from bbrt.compiler.primitives.elementwise import where
+from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.views import along, concatenate, replaced, reshape, with_rank
+from bbrt.kernels.resize import MODES, ROUNDINGS, TRANSFORMS
+
+CROP = "tf_crop_and_resize"
+
+
+class Method(NamedTuple):
+    mode: str = "nearest"
+    transform: str = "asymmetric"
+    rounding: str = "floor"
+    antialias: int = 0
+    exclude_outside: int = 0
+    cubic_a: float = -0.75
+    outside: float = 0.0  # what a crop gives beyond the input
+
+
+class Stretching(NamedTuple):
+    """One axis: its new size, and its scale as an exact ratio, where a float factor does not give that."""
+
+    size: Dim
+    ratio: tuple[Dim, Dim] | None = None
+
+
+class Table(NamedTuple):
+    indices: Value  # [position, tap]
+    weights: Value
+    outside: Value  # [position]
+
+
+def _table(length: Dim, stretching: Stretching, method: Method, numbers: Sequence[Value] = ()) -> Table:
+    factor, *crop = [reshape(number, [1]) for number in numbers] or [constant(1, FLOAT32), constant([0, 1], FLOAT64)]
+    taps: Dim = 1 << MODES.index(method.mode)
+    if method.antialias and method.mode != "nearest":
+        numerator, denominator = stretching.ratio or (stretching.size, length)
+        taps = dims.maximum(taps, dims.ceiling_divide(taps * denominator, dims.maximum(numerator, 1)))
+    choices = MODES.index(method.mode), TRANSFORMS.index(method.transform), ROUNDINGS.index(method.rounding)
+    parameters = [length, *(stretching.ratio or (1, 1)), *choices, method.antialias, method.exclude_outside]
+    types = [
+        Type(INT64, (stretching.size, taps)),
+        Type(FLOAT64, (stretching.size, taps)),
+        Type(BOOL, [stretching.size]),
+    ]
+    return Table(*kernel("resize.taps", [factor, concatenate(*crop, axis=0)], types, [*parameters, method.cubic_a]))
+
+
+def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Value:
+    """Resizes `axis`, and the one before it if that has a table."""
+    shape = replaced(x.shape, axis, across.indices.shape[0])
+    if axis == 0:
+        return reshape(_resize_pair(with_rank(x, x.rank + 1), 1, None, across), shape)
+    down = down or _table(x.shape[axis - 1], Stretching(x.shape[axis - 1]), Method())
+    shape = replaced(shape, axis - 1, down.indices.shape[0])
+    channels = [dims.product(x.shape[axis + 1 :])] if axis < x.rank - 1 else []
+    inputs = [reshape(x, [*x.shape[: axis + 1], *channels]), down.indices, down.weights, across.indices, across.weights]
+    result = Type(x.element, [*shape[: axis + 1], *channels])
+    return reshape(kernel("resize.images", inputs, result, [len(channels)], epilogue=True), shape)
+
+
+def _resized_type(x: Value, *_: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method) -> Type:
+    sizes = {axis: stretching.size for axis, stretching in zip(axes, stretchings)}
+    return Type(x.element, [sizes.get(axis, size) for axis, size in enumerate(x.shape)])
+
+
+@primitive(_resized_type, follows_layout=True)
+def resized(x: Value, *numbers: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method) -> Value:
+    """Of float32 or float64, or of any type for the mode "nearest".
+
+    Each axis has three `numbers`, of one element and of x's rank: a float32 factor, and a crop's float64 start and end.
+    """
+    tables = {
+        axis: _table(x.shape[axis], stretching, method, numbers[3 * index : 3 * index + 3])
+        for index, (axis, stretching) in enumerate(zip(axes, stretchings))
+    }
+    waiting = dict(sorted(tables.items()))
+    while waiting:
+        axis, table = waiting.popitem()
+        if x.element in (FLOAT32, FLOAT64):
+            x = _resize_pair(x, axis, waiting.pop(axis - 1, None), table)
+        else:
+            [x] = apply_operator("Gather", x, reshape(table.indices, table.outside.shape), axis=axis)
+    if method.transform == CROP:
+        for axis, table in tables.items():
+            x = where(along(table.outside, axis, x.rank), method.outside, x)
+    return x
