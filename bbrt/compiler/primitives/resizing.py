@@ -11,8 +11,8 @@ from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import BOOL, FLOAT32, FLOAT64, INT64
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.passes.lower import apply_operator
 from bbrt.compiler.primitives.elementwise import where
+from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, concatenate, replaced, reshape, with_rank
 from bbrt.kernels.resize import MODES, ROUNDINGS, TRANSFORMS
@@ -93,7 +93,7 @@ def resized(x: Value, *numbers: Value, axes: Sequence[int], stretchings: Sequenc
         if x.element in (FLOAT32, FLOAT64):
             x = _resize_pair(x, axis, waiting.pop(axis - 1, None), table)
         else:
-            [x] = apply_operator("Gather", x, reshape(table.indices, table.outside.shape), axis=axis)
+            x = gather(x, reshape(table.indices, table.outside.shape), axis=axis)
     if method.transform == CROP:
         for axis, table in tables.items():
             x = where(along(table.outside, axis, x.rank), method.outside, x)
