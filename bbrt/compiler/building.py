@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from bbrt.compiler.ir import Node, Type, Value
 from bbrt.compiler.options import Options
 from bbrt.errors import ModelError
@@ -24,7 +22,6 @@ class Compilation:
     """What all the graphs of one model share."""
 
     options: Options = field(default_factory=Options)
-    copies: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # (target, source) of each `rearrange`
     memory: dict[Hashable, Any] = field(default_factory=dict)  # for what is worked out once, such as packed weights
 
 

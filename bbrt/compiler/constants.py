@@ -9,6 +9,7 @@ import numpy as np
 from bbrt.compiler.building import builder
 from bbrt.compiler.elements import STRING, element_of
 from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.recipes import log_copy
 from bbrt.program import dtype_of
 
 SMALL_BYTES = 256  # equal constants up to this size become one value, so that equal nodes can be merged
@@ -40,7 +41,7 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def rearrange(target: np.ndarray, source: np.ndarray) -> None:
     """Copies one view to another, and logs it: a saved file gets the model's own tensors back by undoing these."""
     target[...] = source
-    builder().compilation.copies.append((target, source))
+    log_copy(target, source)
 
 
 def contiguous(array: np.ndarray) -> np.ndarray:

@@ -160,6 +160,10 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
         outputs.append(
             Port(name, view.element, public_shape(view.shape), region, axes[view.buffer], -1, late, container)
         )
+    for each in schedule.extensions:
+        if not outputs[each.output].late:
+            extends = each.input, each.axis, registers.symbol(each.capacity)
+            outputs[each.output] = outputs[each.output]._replace(extends=extends)
 
     constants = [emitter.stored(buffer.constant) for buffer in emitter.constants]  # type: ignore[arg-type]
     return Program(

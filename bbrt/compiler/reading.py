@@ -119,7 +119,6 @@ def _unpack(data: np.ndarray, bits: int) -> np.ndarray:
 
 
 def _external_entries(tensor: TensorProto) -> dict[str, str]:
-    # Protobuf gives bytes for a string that is not UTF-8.
     return {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
 
 
@@ -166,6 +165,19 @@ def _parse(kind: type[Message], data: bytes) -> Any:
         return kind.FromString(data)
     except DecodeError as error:
         raise DecodeError(f"it is damaged, or nested too deeply: {error}") from None
+
+
+def _repair_text(message: Message) -> None:
+    """Escapes what is not UTF-8 in names and other text, for which protobuf would give bytes."""
+    for descriptor, value in message.ListFields():
+        if descriptor.type == descriptor.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                _repair_text(inner)
+        elif descriptor.type == descriptor.TYPE_STRING and not isinstance(value, str):
+            if isinstance(value, bytes):
+                setattr(message, descriptor.name, value.decode(errors="backslashreplace"))
+            elif bytes in map(type, value):
+                value[:] = [item if isinstance(item, str) else item.decode(errors="backslashreplace") for item in value]
 
 
 def _refuse_other_formats(data: np.ndarray, name: str) -> None:
@@ -283,4 +295,5 @@ def read_model(source: Any) -> Source:
         raise ModelError(f"{name} cannot be read as ONNX: {error}") from None
     if not proto.HasField("graph"):
         raise ModelError(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
+    _repair_text(proto)
     return Source(proto, reader.blocks, list(reader.files))

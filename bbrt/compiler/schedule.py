@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler import dims
-from bbrt.compiler.dims import Dim
+from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.elements import itemsize
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.strides import View, dense_strides
@@ -71,11 +71,22 @@ class Stretch:
 
 
 @dataclass
+class Extension:
+    """An output that is an input with more appended along an axis."""
+
+    input: int
+    output: int
+    axis: int
+    capacity: Symbol
+
+
+@dataclass
 class Schedule:
     stretches: list[Stretch]
     inputs: list[View]
     outputs: list[View]
     containers: list[Any]  # of the outputs
+    extensions: Sequence[Extension] = ()
 
 
 def dense_view(value: Value | Type | View, pooled: bool = True) -> View:

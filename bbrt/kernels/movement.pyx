@@ -23,6 +23,7 @@ cdef struct Copy:
     Py_ssize_t total_columns
     Py_ssize_t row_strides[2]
     Py_ssize_t column_strides[2]
+    bint same_strides
 
 
 cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const float* source,
@@ -173,6 +174,9 @@ cdef Failure prepare_copy(Call* call) noexcept nogil:
     if nest.size == 0:
         call.tasks = 0
         return NULL
+    plan.same_strides = True
+    for axis in range(nest.rank):
+        plan.same_strides &= nest.strides[axis][0] == nest.strides[axis][1]
     take_axis(nest, tightest_axis(nest, 1), &plan.total_columns, plan.column_strides)
     plan.total_rows, plan.row_strides[0], plan.row_strides[1] = 1, 0, 0
     if nest.rank:
@@ -194,6 +198,8 @@ cdef Failure run_copy(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
     cdef int itemsize = call.outputs.itemsize, last = plan.nest.rank - 1
     cdef Py_ssize_t index[MAX_RANK]
     cdef Py_ssize_t offsets[MAX_NESTED]
+    if plan.same_strides and call.operands.data == call.outputs.data:  # a stream's cache is already in place
+        return NULL
     locate(&plan.nest, begin, index, offsets)
     for _ in range(end - begin):
         copy_matrix(call.outputs.data + offsets[1] * itemsize, plan.row_strides[1], plan.column_strides[1],

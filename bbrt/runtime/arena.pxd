@@ -45,11 +45,13 @@ cdef class Arena:
     cdef int threads
     cdef readonly Py_ssize_t allocated
     cdef Py_ssize_t max_memory
+    cdef bint exhausted     # memory was refused, which might not have been if earlier calls had left none behind
     cdef Py_ssize_t failed  # the instruction that a failure came from
 
     cdef void* allocate(self, Py_ssize_t size) except NULL
     cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
                            list kinds) except -1
+    cdef Failure admit(self, double extra, Call* call) noexcept nogil
     cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil
     cdef Failure prepare(self, Instruction* instruction) noexcept nogil
     cdef Failure bind(self, Py_ssize_t position) noexcept nogil

@@ -35,6 +35,8 @@ cdef extern from "<sys/mman.h>" nogil:
 cdef enum:
     MAPPED_BYTES = 65536  # from here up, memory comes from the system, so that freeing it gives it back
 
+cdef Py_ssize_t LARGEST = 2**56  # so that a product with the thread count cannot overflow
+
 
 cdef char* acquire(Py_ssize_t size) noexcept nogil:
     cdef void* data = NULL
@@ -172,17 +174,27 @@ cdef class Arena:
         call.plan = memory
         return position + call.parameter_count
 
+    cdef Failure admit(self, double extra, Call* call) noexcept nogil:
+        """Fails if the limit leaves no room for `extra` more bytes."""
+        if self.allocated + extra <= self.max_memory:
+            return NULL
+        self.exhausted = True
+        return fail(call, "it needs {0} bytes of memory, over the limit of {1}",
+                    <int64_t>min(self.allocated + extra, 9e18), self.max_memory)
+
     cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil:
         """Makes a region hold `size` bytes. Regions never shrink, so plans that are already bound stay in bounds."""
         cdef Py_ssize_t previous = region.capacity
         cdef char* data
+        cdef Failure failure
         if size <= previous:
             return NULL
-        if size > self.max_memory - (self.allocated - previous):
-            return fail(call, "it needs {0} bytes of memory, over the limit of {1}", self.allocated - previous + size,
-                        self.max_memory)
+        failure = self.admit(size - previous, call)
+        if failure != NULL:
+            return failure
         data = acquire(size)
         if data == NULL:
+            self.exhausted = True
             return fail(call, "{0} bytes of memory could not be allocated", size, 0)
         if keep and previous:
             memcpy(data, region.data, previous)
@@ -214,18 +226,25 @@ cdef class Arena:
             elif (place.offset < 0 or place.offset & (operand.itemsize - 1)
                   or operand.span * operand.itemsize > place.region.size - place.offset):
                 return "an operand lies outside its memory"
+            elif index >= inputs and operand.size > operand.span:
+                return "an output overlaps itself"
         if kind == KERNEL:
             failure = prepare_call(instruction.definition, call)
+            if failure != NULL:
+                return failure
+            if not 0 <= call.scratch_bytes < LARGEST or call.tasks >= LARGEST:
+                return "a size is too large"
             instruction.threads = threads_for(call, self.threads)
             self.workspace.size = max(self.workspace.size, instruction.threads * scratch_stride(call))
-            return failure
+            return NULL
         call.nanoseconds = 5
         if kind == REQUIRE:
             valid = count >= 2
             if valid and parameters[0] == 0:
                 return "a requirement failed"
         elif kind == READ_SIZES:
-            valid = inputs == 1 and call.operands.type == INT64 and call.operands.size == count and is_dense(call.operands)
+            valid = (inputs == 1 and call.operands.type == INT64 and call.operands.size == count
+                     and is_dense(call.operands))
             for index in range(count):
                 valid = valid and 0 <= parameters[index] < self.register_count
         elif kind == SET_SIZES:
@@ -266,7 +285,8 @@ cdef class Arena:
         cdef const int64_t* words = self.instructions[position].parameter_registers
         cdef int64_t* registers = self.registers
         cdef int64_t first_step, last_step, number
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, size
+        cdef double extra = 0
         cdef Region* region
         cdef Failure failure = NULL
         self.failed = position
@@ -285,7 +305,11 @@ cdef class Arena:
             region = &self.regions[number]
             if not region.is_scratch and position != 0:  # the caller's outputs are sized once, before the run
                 return mismatch()
-            region.size = max(registers[words[index + 1]], region.size if region.is_scratch else 0)
+            size = max(registers[words[index + 1]], region.size if region.is_scratch else 0)
+            if size < region.size:  # later stretches were checked against the old size
+                self.version += 1
+            region.size = size
+            extra += size - region.capacity
         for index in range(position + 1, self.instruction_count):
             if self.instructions[index].kind == BIND:
                 break
@@ -294,6 +318,7 @@ cdef class Arena:
             if failure != NULL:
                 return failure
         self.failed = position
+        failure = self.admit(extra + (self.workspace.size - self.workspace.capacity), call)
         for index in range(2, call.parameter_count, 2):
             region = &self.regions[registers[words[index]]]
             if region.is_scratch and failure == NULL:

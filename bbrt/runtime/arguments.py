@@ -1,15 +1,13 @@
 """Checks and converts what a caller passes, whenever it is not already exactly what the model needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bbrt.errors import InputError
+from bbrt.errors import InputError, RunError
 from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program
-from bbrt.runtime.host import Host
+from bbrt.runtime.host import Host, storage_dtype
 
 LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds still fit an int64
 
@@ -28,7 +26,8 @@ def name_inputs(program: Program, positional: Sequence[Any], named: dict[str, An
     return feed | named
 
 
-def order_inputs(program: Program, feed: Mapping[str, Any]) -> list[Any]:
+def check_feed(program: Program, feed: Any) -> dict[str, Any]:
+    """`feed` as a dict, if it has every required input and no unknown one."""
     if not isinstance(feed, Mapping):
         raise InputError(f"expected a dict of inputs by name, found {type(feed).__name__}")
     known = {port.name for port in program.inputs}
@@ -40,24 +39,34 @@ def order_inputs(program: Program, feed: Mapping[str, Any]) -> list[Any]:
         problems.append(f"missing input {_names(missing)}")
     if problems:
         raise InputError(f"{'; '.join(problems)} (the model takes {_names(required)})")
-    return [
-        feed[port.name] if port.name in feed else program.constants[port.default].view(port.dtype).reshape(port.shape)  # type: ignore[arg-type]
-        for port in program.inputs
-    ]
+    return {name: feed[name] for name in feed}
 
 
-def check_output_names(program: Program, names: Iterable[str]) -> None:
+def default_of(program: Program, port: Port) -> np.ndarray:
+    stored = program.constants[port.default].reshape(-1).view(storage_dtype(port.element))
+    return (Host(program).open(STRING, stored) if port.element == STRING else stored).reshape(port.shape)  # type: ignore[arg-type]
+
+
+def check_output_names(program: Program, names: Any) -> list[str]:
     known = [port.name for port in program.outputs]
-    if isinstance(names, str):
-        raise InputError(f"expected a list of output names, found the string {names!r}")
-    if unknown := [name for name in names if name not in known]:
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        raise InputError(f"expected a list of output names, found {names!r}")
+    listed = list(names)
+    if unknown := [name for name in listed if not isinstance(name, str) or name not in known]:
         raise InputError(f"unknown output {_names(unknown)} (the model gives {_names(known)})")
+    return listed
+
+
+def check_out_names(program: Program, out: Any) -> dict[str, Any]:
+    if not isinstance(out, Mapping):
+        raise InputError(f"out must be a dict of arrays by output name, found {type(out).__name__}")
+    return {name: out[name] for name in check_output_names(program, out)}
 
 
 def nanoseconds(timeout: float) -> int:
-    if not isinstance(timeout, int | float | np.number) or not timeout >= 0:
+    if not isinstance(timeout, int | float | np.integer | np.floating) or not timeout >= 0:
         raise InputError(f"timeout must be a number of seconds, not negative; found {timeout!r}")
-    return int(min(timeout, LONGEST_TIMEOUT) * 1e9)
+    return int(float(min(timeout, LONGEST_TIMEOUT)) * 1e9)
 
 
 def wrong_shape(port: Port, array: np.ndarray) -> InputError:
@@ -73,7 +82,7 @@ def _kind(dtype: np.dtype) -> str:
     return "f" if "float" in dtype.name else "i" if "int" in dtype.name else dtype.kind
 
 
-def _as_array(port: Port, value: Any) -> np.ndarray:
+def as_array(port: Port, value: Any) -> np.ndarray:
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
@@ -83,38 +92,53 @@ def _as_array(port: Port, value: Any) -> np.ndarray:
 
 
 def _as_strings(port: Port, value: Any) -> np.ndarray:
-    array = np.asarray(value, dtype=object)
+    try:
+        array = np.asarray(value, dtype=object)
+    except ValueError as error:
+        raise InputError(f"input {port.name!r} cannot be read as an array: {error}") from error
     for item in array.flat:
         if not isinstance(item, str):
             raise InputError(f"expected input {port!r}, found an element of type {type(item).__name__}")
     return array
 
 
-def _as_numbers(port: Port, value: Any) -> np.ndarray:
-    array, dtype = _as_array(port, value), port.dtype
+def _as_numbers(port: Port, array: np.ndarray, by_value: bool) -> np.ndarray:
+    dtype = port.dtype
     if array.dtype == dtype:
         return array
     found, wanted = _kind(array.dtype), _kind(dtype)
-    by_value = isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
     if found != wanted and not (by_value and found in "fib"):
-        found_name = type(value).__name__ if found == "O" else array.dtype.name
+        found_name = (
+            f"an object of type {type(array.flat[0]).__name__}" if found == "O" and array.size else array.dtype.name
+        )
         raise InputError(f"expected input {port!r}, found {found_name}; convert it first if that is intended")
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
+        converted = array.astype(dtype, order="C")
         if wanted in "ib" and not np.array_equal(converted, array):
             example = array[converted != array].flat[0]
             raise InputError(f"expected input {port!r}, found the value {example}, which that type cannot hold")
     return converted
 
 
-def convert(port: Port, value: Any, host: Host | None) -> np.ndarray:
+def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.ndarray:
     """A contiguous, aligned array of the port's type and rank."""
     if host and port.element == OBJECT:
         return host.handles(OBJECT, value)
-    array = _as_strings(port, value) if port.element == STRING else _as_numbers(port, value)
-    if array.ndim != len(port.shape):
-        raise wrong_shape(port, array)
-    return host.handles(STRING, array) if host and port.element == STRING else np.require(array, requirements="CAE")
+    array = _as_strings(port, value) if port.element == STRING else as_array(port, value)
+    by_value = isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
+    if (size := array.size * port.dtype.itemsize) > max_memory and (
+        array.dtype != port.dtype or not array.flags.c_contiguous
+    ):
+        raise RunError(f"converting input {port.name!r} needs {size} bytes of memory, over the limit of {max_memory}")
+    try:
+        if max(array.shape, default=0) > MAX_AXIS:
+            raise wrong_shape(port, array)
+        array = array if port.element == STRING else _as_numbers(port, array, by_value)
+        if array.ndim != len(port.shape):
+            raise wrong_shape(port, array)
+        return host.handles(STRING, array) if host and port.element == STRING else np.require(array, requirements="CAE")
+    except MemoryError as error:
+        raise RunError(f"input {port.name!r} could not be converted: {error}") from None
 
 
 def check_out(port: Port, array: Any, shape: list[int]) -> np.ndarray:
@@ -128,20 +152,3 @@ def check_out(port: Port, array: Any, shape: list[int]) -> np.ndarray:
     else:
         return array
     raise InputError(f"out[{port.name!r}] must be a contiguous, writable {port.dtype}{shape} array; found {found}")
-
-
-def separate(program: Program, values: list[Any], out: Mapping[str, Any]) -> None:
-    """Copies the inputs that the arrays in `out` would overwrite before they are read."""
-    if not isinstance(out, Mapping):
-        raise InputError(f"out must be a dict of arrays by output name, found {type(out).__name__}")
-    check_output_names(program, out)
-    targets = [(name, array) for name, array in out.items() if isinstance(array, np.ndarray)]
-    for position, (name, target) in enumerate(targets):
-        for other, earlier in targets[:position]:
-            if np.may_share_memory(target, earlier):
-                raise InputError(f"out[{name!r}] and out[{other!r}] overlap")
-    for index, (port, value) in enumerate(zip(program.inputs, values)):
-        if port.element not in (OBJECT, STRING) and not isinstance(value, list | tuple | int | float):
-            array = _as_array(port, value)
-            if any(np.may_share_memory(array, target) for _, target in targets):
-                values[index] = array.copy()

@@ -46,6 +46,6 @@ def run_kernel(str name, list inputs, list outputs, list parameters):
     if failure == NULL:
         scratch = <char*>zeroed(call.scratch_bytes, owned)
         with nogil:
-            failure = dispatch(&kernel.definition, &call, 1, scratch)
+            failure = dispatch(&kernel.definition, &call, 0, call.tasks, 1, scratch)
     if failure != NULL:
         raise RunError(failure.decode().format(call.details[0], call.details[1]))

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItem
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy
 
 from bbrt.kernels.kernel cimport MAX_RANK, OBJECT, STRING, Failure
@@ -27,6 +27,58 @@ cdef enum:
     IDLE_ARENAS = 2
 
 cdef Py_ssize_t LONGEST_AXIS = MAX_AXIS
+cdef int64_t NEVER = INT64_MAX
+
+
+@cython.final
+cdef class Deadline:
+    """A time limit, in seconds from now, that another thread can cut short. Pass it as a run's `timeout`."""
+
+    cdef int64_t time
+
+    def __init__(self, seconds=None):
+        self.time = NEVER if seconds is None else now() + arguments.nanoseconds(seconds)
+
+    def cancel(self):
+        self.time = 0
+
+    @property
+    def is_cancelled(self):
+        return self.time == 0
+
+
+@cython.final
+cdef class Growing:
+    """A stream's array with room to spare on one axis. Given as an input, it comes back, longer, as the output."""
+
+    cdef cnp.ndarray buffer
+    cdef int axis
+    cdef Py_ssize_t length
+
+    def __init__(self, cnp.ndarray buffer not None, int axis, Py_ssize_t length):
+        self.buffer, self.axis, self.length = buffer, axis, length
+
+    def __reduce__(self):
+        return Growing, (self.view().copy(), self.axis, self.length)
+
+    def view(self):
+        return self.buffer[(slice(None),) * self.axis + (slice(self.length),)]
+
+    cdef Growing moved(self, Py_ssize_t needed):
+        """A copy with half as much room again as is needed, so that moving costs a constant per element."""
+        shape = list((<object>self.buffer).shape)
+        shape[self.axis] = min(needed + needed // 2 + 16, max(needed, LONGEST_AXIS))
+        try:
+            larger = Growing(np.empty(shape, self.buffer.dtype), self.axis, self.length)
+        except (MemoryError, ValueError) as error:
+            raise RunError(f"a stream's state could not be allocated: {error}") from None
+        larger.view()[...] = self.view()
+        return larger
+
+
+cdef bint overlap(cnp.ndarray a, cnp.ndarray b):
+    """For contiguous arrays."""
+    return max(a.data, b.data) < min(a.data + cnp.PyArray_NBYTES(a), b.data + cnp.PyArray_NBYTES(b))
 
 
 @cython.final
@@ -34,17 +86,22 @@ cdef class Binding:
     """A port, in the form that a call needs."""
 
     cdef object port
+    cdef object default  # for an optional input
     cdef str name
     cdef cnp.dtype dtype
     cdef readonly bint holds_handles
     cdef bint late
     cdef int rank
     cdef Py_ssize_t region
+    cdef Py_ssize_t extended  # for an output, the input that it is a longer form of, or -1
+    cdef Py_ssize_t capacity  # for such an input, the register of the room along `axis`, or -1
+    cdef int axis
     cdef Py_ssize_t axes[MAX_RANK]
     cdef Py_ssize_t fixed[MAX_RANK]  # -1 for an open axis
 
     def __cinit__(self, port):
-        self.port, self.name, self.region, self.late, self.rank = port, port.name, port.region, port.late, len(port.axes)
+        self.port, self.name, self.region, self.late = port, port.name, port.region, port.late
+        self.rank, self.extended, self.capacity = len(port.axes), -1, -1
         self.dtype = storage_dtype(port.element)
         self.holds_handles = port.element in (OBJECT, STRING)
         for axis, size in enumerate(port.shape):
@@ -54,7 +111,13 @@ cdef class Binding:
         return (cnp.PyArray_CheckExact(value) and (<cnp.ndarray>value).descr is self.dtype and not self.holds_handles
                 and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value) and (<cnp.ndarray>value).ndim == self.rank)
 
-    cdef int attach_input(self, Arena arena, cnp.ndarray array) except -1:
+    cdef bint can_grow(self, object value):
+        return (type(value) is Growing and self.capacity >= 0 and (<Growing>value).axis == self.axis
+                and self.is_ready((<Growing>value).buffer) and cnp.PyArray_ISWRITEABLE((<Growing>value).buffer))
+
+    cdef int attach_input(self, Arena arena, object value) except -1:
+        cdef bint grows = type(value) is Growing
+        cdef cnp.ndarray array = (<Growing>value).buffer if grows else <cnp.ndarray>value
         cdef Region* region = &arena.regions[self.region]
         cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array), length
         cdef int axis
@@ -62,30 +125,53 @@ cdef class Binding:
             length = array.shape[axis]
             if length != self.fixed[axis] and self.fixed[axis] >= 0 or length > LONGEST_AXIS:
                 raise arguments.wrong_shape(self.port, array)
-            set_register(arena, self.axes[axis], length)
+            set_register(arena, self.axes[axis], (<Growing>value).length if grows and axis == self.axis else length)
             size *= length
+        if self.capacity >= 0:
+            set_register(arena, self.capacity, array.shape[self.axis] if grows else 0)
         arena.version += region.size != size
         region.data, region.size = array.data, size
         return 0
 
+    cdef double output_bytes(self, Arena arena):
+        cdef double size = self.dtype.itemsize
+        cdef int axis
+        for axis in range(self.rank):
+            size *= max(0, arena.registers[self.axes[axis]])
+        return size
+
     cdef cnp.ndarray make_output(self, Arena arena, object given):
         """The array for this output at the present sizes: `given` if that fits, or a new one."""
         cdef Py_ssize_t shape[MAX_RANK]
-        cdef double size = self.dtype.itemsize
         cdef bint fits = given is not None and self.is_ready(given) and cnp.PyArray_ISWRITEABLE(given)
         cdef int axis
         for axis in range(self.rank):
             shape[axis] = arena.registers[self.axes[axis]]
-            size *= shape[axis]
             fits = fits and (<cnp.ndarray>given).shape[axis] == shape[axis]
         if given is not None:
             return given if fits else arguments.check_out(self.port, given, [shape[axis] for axis in range(self.rank)])
-        if size > arena.max_memory - arena.allocated:
-            raise RunError(f"output {self.name!r} needs {size:.0f} bytes, over the memory limit of {arena.max_memory}")
         try:
             return make_array(self.dtype, self.rank, shape, NULL, NULL, 0)
         except (MemoryError, ValueError) as error:
             raise RunError(f"output {self.name!r} could not be allocated: {error}") from None
+
+    cdef cnp.ndarray attach_output(self, Arena arena, cnp.ndarray array):
+        if cnp.PyArray_NBYTES(array) < arena.regions[self.region].size:
+            raise ModelError(f"the op list is damaged: it overruns output {self.name!r}")
+        arena.regions[self.region].data = array.data
+        return array
+
+    cdef object collect(self, Arena arena, object given, object host):
+        """A late output, copied out of scratch memory."""
+        cdef Region* region = &arena.regions[self.region]
+        if self.output_bytes(arena) > region.capacity:
+            raise ModelError(f"the op list is damaged: it does not fill output {self.name!r}")
+        cdef cnp.ndarray array = self.make_output(arena, given)
+        memcpy(array.data, region.data, cnp.PyArray_NBYTES(array))
+        try:
+            return host.open(self.port.element, array) if self.holds_handles else array
+        except (IndexError, ValueError):
+            raise ModelError(f"the op list is damaged: output {self.name!r} refers to no object") from None
 
 
 cdef class Executor:
@@ -96,14 +182,24 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
-    cdef bint needs_host
+    cdef bint needs_host, has_extensions
 
     def __init__(self, program, int threads, max_memory=None):
+        cdef Binding binding
         self.program, self.threads = program, threads
         self.max_memory = PY_SSIZE_T_MAX if max_memory is None else max_memory
-        self.idle = [Arena(program, threads, self.max_memory)]
-        self.input_bindings = [Binding(port) for port in program.inputs]
-        self.output_bindings = [Binding(port) for port in program.outputs]
+        try:
+            self.idle = [Arena(program, threads, self.max_memory)]
+            self.input_bindings = [Binding(port) for port in program.inputs]
+            self.output_bindings = [Binding(port) for port in program.outputs]
+            for binding in self.input_bindings:
+                if binding.port.default >= 0:
+                    binding.default = arguments.default_of(program, binding.port)
+            for binding in self.output_bindings:
+                if binding.port.extends:
+                    self.link(binding, binding.port.extends)
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise ModelError(f"the op list is damaged: {error}") from error
         self.output_positions = {port.name: index for index, port in enumerate(program.outputs)}
         self.required_count = sum([port.default < 0 for port in program.inputs])
         self.needs_host = "host" in program.kernels or any(
@@ -115,11 +211,14 @@ cdef class Executor:
         `outputs` names the outputs to return, `out` maps output names to arrays to write into, and `timeout` is in
         seconds.
         """
-        cdef list results = self.execute(self.inputs_of(feed), out, timeout, NULL)
         cdef Py_ssize_t index
+        if outputs is not None and not (type(outputs) is list and self.are_outputs(outputs)):
+            outputs = arguments.check_output_names(self.program, outputs)
+        if out is not None and not (type(out) is dict and self.are_outputs(out)):
+            out = arguments.check_out_names(self.program, out)
+        cdef list results = self.execute(self.inputs_of(feed), out, timeout, NULL)
         if outputs is None:
             return {(<Binding>self.output_bindings[index]).name: results[index] for index in range(len(results))}
-        arguments.check_output_names(self.program, outputs)
         return {name: results[self.output_positions[name]] for name in outputs}
 
     def __call__(self, /, *positional, **named):
@@ -150,68 +249,147 @@ cdef class Executor:
         return [(int(timings[index]), arena.instructions[index].call.flops, arena.instructions[index].call.traffic)
                 for index in range(len(timings))]
 
+    cdef int link(self, Binding output, object extends) except -1:
+        cdef Binding source
+        output.extended, output.axis, capacity = extends
+        if not 0 <= output.extended < len(self.input_bindings) or not 0 <= capacity < self.program.registers.size:
+            raise ValueError(f"output {output.name!r} extends no input")
+        source = self.input_bindings[output.extended]
+        if not 0 <= output.axis < output.rank == source.rank or output.late or source.capacity >= 0:
+            raise ValueError(f"output {output.name!r} cannot extend input {source.name!r}")
+        source.capacity, source.axis = capacity, output.axis
+        self.has_extensions = True
+        return 0
+
     cdef Arena take_arena(self):
         return self.idle.pop() if self.idle else Arena(self.program, self.threads, self.max_memory)
 
+    cdef bint are_outputs(self, object names) except -1:
+        for name in names:
+            if type(name) is not str or name not in self.output_positions:
+                return False
+        return True
+
     cdef list inputs_of(self, object feed):
+        """The value of every input, in the program's order."""
         cdef list values = []
         cdef Binding binding
         cdef PyObject* found
-        if type(feed) is dict and len(<dict>feed) == len(self.input_bindings):
-            for binding in self.input_bindings:
-                found = PyDict_GetItem(feed, binding.name)
-                if found == NULL:
-                    break
-                values.append(<object>found)
-            else:
-                return values
-        return arguments.order_inputs(self.program, feed)
+        cdef Py_ssize_t used = 0
+        if type(feed) is not dict:
+            feed = arguments.check_feed(self.program, feed)
+        for binding in self.input_bindings:
+            found = PyDict_GetItem(feed, binding.name)
+            if found == NULL and binding.default is None:
+                arguments.check_feed(self.program, feed)
+            used += found != NULL
+            values.append(binding.default if found == NULL else <object>found)
+        if used != len(<dict>feed):
+            arguments.check_feed(self.program, feed)
+        return values
 
-    cdef list execute(self, list values, object out, object timeout, int64_t* timings):
+    cdef list execute(self, list values, dict out, object timeout, int64_t* timings):
+        cdef Deadline deadline = timeout if timeout is None or type(timeout) is Deadline else Deadline(timeout)
         cdef Arena arena = self.take_arena()
+        cdef bint is_fresh = arena.allocated == 0
         try:
-            return self.execute_on(arena, values, out, 0 if timeout is None else now() + arguments.nanoseconds(timeout),
-                                   timings)
+            return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, timings)
+        except RunError:
+            if is_fresh or not arena.exhausted:
+                raise
         finally:
-            if len(self.idle) < IDLE_ARENAS:
+            if len(self.idle) < IDLE_ARENAS and not arena.exhausted:
                 self.idle.append(arena)
+        arena = None  # what other shapes left behind may be all that stood in the way
+        self.idle = [Arena(self.program, self.threads, self.max_memory)]
+        return self.execute(values, out, deadline, timings)
 
-    cdef list execute_on(self, Arena arena, list values, object out, int64_t deadline, int64_t* timings):
-        cdef object host = Host(self.program) if self.needs_host else None
-        cdef list results = []
+    cdef int separate(self, list values, dict out) except -1:
+        """Copies the inputs that the arrays in `out` would overwrite before they are read."""
+        cdef Py_ssize_t index
+        cdef list targets = [  # `make_output` refuses the others
+            (name, target) for name, target in out.items()
+            if cnp.PyArray_Check(target) and cnp.PyArray_IS_C_CONTIGUOUS(target)]
+        while targets:
+            name, target = targets.pop()
+            for other_name, other in targets:
+                if overlap(target, other):
+                    raise InputError(f"out[{other_name!r}] and out[{name!r}] overlap")
+            for index in range(len(values)):
+                if type(values[index]) is not Growing and overlap(target, values[index]):
+                    values[index] = values[index].copy()
+        return 0
+
+    cdef int admit_outputs(self, Arena arena, bint with_late) except -1:
         cdef Binding binding
-        cdef cnp.ndarray array
-        cdef Region* region
+        cdef Failure failure
+        cdef double size = 0
+        for binding in self.output_bindings:
+            if with_late or not binding.late:
+                size += binding.output_bytes(arena)
+        failure = arena.admit(size, &arena.instructions[0].call)
+        if failure != NULL:
+            arena.failed = 0
+            raise_failure(arena, failure, RunError)
+        return 0
+
+    cdef int bind_inputs(self, Arena arena, list values) except -1:
         cdef Failure failure
         cdef Py_ssize_t index
-        if out is not None:
-            arguments.separate(self.program, values, out)
         for index in range(len(values)):
-            binding = <Binding>self.input_bindings[index]
-            if not binding.is_ready(values[index]):
-                values[index] = arguments.convert(binding.port, values[index], host)
-            binding.attach_input(arena, <cnp.ndarray>values[index])
+            (<Binding>self.input_bindings[index]).attach_input(arena, values[index])
         if arena.instructions[0].version != arena.version:
             failure = arena.bind(0)
             if failure != NULL:
                 raise_failure(arena, failure, InputError if arena.failed else RunError)
+        return 0
+
+    cdef bint make_room(self, Arena arena, list values) except -1:
+        """Moves each growing input that its output would not fit in. True if there was one."""
+        cdef Binding binding
+        cdef Growing growing
+        cdef bint moved = False
         for binding in self.output_bindings:
-            array = None
-            if not binding.late:
+            if binding.extended >= 0 and type(values[binding.extended]) is Growing:
+                growing, needed = <Growing>values[binding.extended], arena.registers[binding.axes[binding.axis]]
+                if needed > growing.buffer.shape[growing.axis]:
+                    values[binding.extended], moved = growing.moved(needed), True
+        return moved
+
+    cdef list execute_on(self, Arena arena, list values, dict out, const int64_t* deadline, int64_t* timings):
+        cdef object host = None
+        cdef list results = []
+        cdef Binding binding
+        cdef cnp.ndarray array
+        cdef Py_ssize_t index
+        cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
+        if self.needs_host:
+            host, values = Host(self.program), list(values)  # handles would mean nothing to a second attempt
+        for index in range(len(values)):
+            binding = <Binding>self.input_bindings[index]
+            if not binding.is_ready(values[index]) and not binding.can_grow(values[index]):
+                values[index] = arguments.convert(binding.port, values[index], host, self.max_memory)
+        if out is not None:
+            self.separate(values, out)
+        self.bind_inputs(arena, values)
+        if self.has_extensions and self.make_room(arena, values):
+            self.bind_inputs(arena, values)
+        if is_limited:
+            self.admit_outputs(arena, False)
+        for binding in self.output_bindings:
+            if binding.late:
+                results.append(None)
+            elif binding.extended >= 0 and type(values[binding.extended]) is Growing:
+                array = binding.attach_output(arena, (<Growing>values[binding.extended]).buffer)
+                results.append(Growing(array, binding.axis, arena.registers[binding.axes[binding.axis]]))
+            else:
                 array = binding.make_output(arena, None if out is None else out.get(binding.name))
-                region = &arena.regions[binding.region]
-                if cnp.PyArray_NBYTES(array) < region.size:
-                    raise ModelError(f"the op list is damaged: it overruns output {binding.name!r}")
-                region.data = array.data
-            results.append(array)
+                results.append(binding.attach_output(arena, array))
         interpret(arena, host, deadline, timings)
+        if is_limited:
+            self.admit_outputs(arena, True)
         for index in range(len(results)):
             binding = <Binding>self.output_bindings[index]
             if binding.late:
-                array = binding.make_output(arena, None if out is None else out.get(binding.name))
-                region = &arena.regions[binding.region]
-                if cnp.PyArray_NBYTES(array) > region.capacity:
-                    raise ModelError(f"the op list is damaged: it does not fill output {binding.name!r}")
-                memcpy(array.data, region.data, cnp.PyArray_NBYTES(array))
-                results[index] = host.open(binding.port.element, array) if binding.holds_handles else array
+                results[index] = binding.collect(arena, None if out is None else out.get(binding.name), host)
         return results

@@ -4,5 +4,5 @@ from bbrt.kernels.kernel cimport Failure
 from bbrt.runtime.arena cimport Arena
 
 
-cdef int interpret(Arena arena, object host, int64_t deadline, int64_t* timings) except -1
+cdef int interpret(Arena arena, object host, const int64_t* deadline, int64_t* timings) except -1
 cdef int raise_failure(Arena arena, Failure failure, object error_type) except -1

@@ -28,11 +28,13 @@ cdef enum:
     GIL_NANOSECONDS = 100000
     CLOCK_NANOSECONDS = 200000      # of estimated work between looks at the clock
     SIGNAL_NANOSECONDS = 100000000  # between checks for Ctrl-C, which need the GIL
+    SLICE_NANOSECONDS = 50000000    # per thread; a longer instruction runs in slices, so that it can be stopped
 
 cdef struct Walk:
     Py_ssize_t position
-    int64_t deadline  # or 0
-    int64_t* timings  # or NULL
+    Py_ssize_t task          # the first that is left of a sliced instruction
+    const int64_t* deadline  # which another thread may bring forward
+    int64_t* timings         # or NULL
     PyThreadState* released
     Failure failure
 
@@ -53,6 +55,15 @@ cdef Failure append(Arena arena, Call* call) noexcept nogil:
     return failure
 
 
+cdef inline Failure run_slice(Instruction* instruction, Walk* state, char* scratch) noexcept nogil:
+    cdef Call* call = &instruction.call
+    cdef Py_ssize_t begin = state.task, end = call.tasks
+    if call.nanoseconds > SLICE_NANOSECONDS:
+        end = min(end, begin + instruction.threads * (1 + <Py_ssize_t>(end * (SLICE_NANOSECONDS / call.nanoseconds))))
+        state.task = end if end < call.tasks else 0
+    return dispatch(instruction.definition, call, begin, end, instruction.threads, scratch)
+
+
 cdef bint walk(Arena arena, Walk* state) noexcept nogil:
     """Runs until the end (True), or until something needs Python: a failure, a host call, the deadline or signals."""
     cdef Instruction* instruction
@@ -71,7 +82,7 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
             if state.released == NULL:
                 state.released = PyEval_SaveThread()
             time = now()
-            if started and time - started > SIGNAL_NANOSECONDS or 0 < state.deadline < time:
+            if started and time - started > SIGNAL_NANOSECONDS or state.deadline[0] < time:
                 break
             started = started or time
             next_look = work + CLOCK_NANOSECONDS
@@ -81,7 +92,8 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
             for index in range(call.input_count + call.output_count):
                 call.operands[index].data = instruction.places[index].region.data + instruction.places[index].offset
         if instruction.kind == KERNEL:
-            state.failure = dispatch(instruction.definition, call, instruction.threads, arena.workspace.data)
+            state.failure = run_slice(instruction, state, arena.workspace.data)
+            next = position if state.task else next
         elif instruction.kind == BIND:
             if instruction.version != arena.version and position != 0:
                 state.failure = arena.bind(position)
@@ -155,9 +167,9 @@ cdef int raise_failure(Arena arena, Failure failure, object error_type) except -
     raise error_type(f"{program.sources[arena.failed] or 'the run'}: {message}")
 
 
-cdef int interpret(Arena arena, object host, int64_t deadline, int64_t* timings) except -1:
+cdef int interpret(Arena arena, object host, const int64_t* deadline, int64_t* timings) except -1:
     """Runs a program whose first stretch is bound. `timings`, if given, gains each instruction's nanoseconds."""
-    cdef Walk state = Walk(1, deadline, timings, NULL, NULL)
+    cdef Walk state = Walk(1, 0, deadline, timings, NULL, NULL)
     cdef bint finished
     cdef int64_t started
     while True:
@@ -171,8 +183,9 @@ cdef int interpret(Arena arena, object host, int64_t deadline, int64_t* timings)
             raise_failure(arena, state.failure, RunError)
         PyErr_CheckSignals()
         started = now()
-        if 0 < deadline < started:
-            raise Timeout(f"the run passed its time limit at {arena.program.sources[state.position] or 'a jump'}")
+        if deadline[0] < started:
+            cause = "passed its time limit" if deadline[0] else "was cancelled"
+            raise Timeout(f"the run {cause} at {arena.program.sources[state.position] or 'a jump'}")
         if arena.instructions[state.position].kind == HOST:
             call_host(arena, host, state.position)
             if timings != NULL:

@@ -1,6 +1,6 @@
 """Read-only file mappings. Unlike those of the `mmap` module, they keep no file descriptor open."""
 cimport numpy as cnp
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, mmap, munmap
+from posix.mman cimport MADV_DONTNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
 
 from bbrt.runtime.arrays cimport make_array
 
@@ -31,6 +31,14 @@ cdef class Pages:
     def __dealloc__(self):
         if self.size:
             munmap(self.data, self.size)
+
+
+def evict(array):
+    """If `array` views a mapped file, takes that file's pages out of this process until they are next read."""
+    while array is not None and not isinstance(array, Pages):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    if array is not None:
+        madvise((<Pages>array).data, (<Pages>array).size, MADV_DONTNEED)
 
 
 def map_open_file(int descriptor):

@@ -1,23 +1,41 @@
 """A compiled model."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from bbrt.errors import Error, InputError
 from bbrt.program import Port, Program
-from bbrt.runtime.executor import Executor
+from bbrt.runtime import file
+from bbrt.runtime.executor import Deadline, Executor
+from bbrt.runtime.options import thread_count, whole_number
 
 if TYPE_CHECKING:
     from bbrt.runtime.profile import Profile
+    from bbrt.runtime.stream import Stream
 
 
 class Model(Executor):
     """Made by `bbrt.load` or `bbrt.compile`. Call it, or use `run`, from any number of threads."""
 
-    def __init__(self, program: Program, threads: int | None = None, max_memory: int | None = None) -> None:
-        super().__init__(program, threads or os.cpu_count() or 1, max_memory)
+    def __init__(
+        self,
+        program: Program,
+        threads: int | None = None,
+        max_memory: int | None = None,
+        origin: file.Origin | None = None,
+    ) -> None:
+        max_memory = None if max_memory is None else whole_number("max_memory", max_memory, 1)
+        super().__init__(program, thread_count(threads), max_memory)
+        self._settings = threads, max_memory
+        self._origin = origin or file.Origin()
+
+    def __repr__(self) -> str:
+        return f"<bbrt.Model {self.inputs} -> {self.outputs}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As an array, which protocol 5 passes out of band. The default thread count is that of the receiving machine.
+        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings)
 
     @property
     def inputs(self) -> list[Port]:
@@ -32,6 +50,53 @@ class Model(Executor):
     def metadata(self) -> dict[str, str]:
         return dict(self.program.metadata)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .bbrt file. A file that was there stays whole until the new one is, and for whoever has it loaded."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected a path to save to, found {type(path).__name__}")
+        pieces = file.serialize(self.program, self._origin)
+        try:
+            file.write(os.fsdecode(path), pieces)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot write {os.fsdecode(path)!r}: {getattr(error, 'strerror', None) or error}") from error
+
+    async def run_async(
+        self,
+        feed: Mapping[str, Any],
+        outputs: Iterable[str] | None = None,
+        out: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """`run`, on a thread of the event loop's executor. Cancelling stops the run, and waits until it has stopped."""
+        import asyncio
+
+        deadline = Deadline(timeout)
+        started = []
+
+        def work() -> Any:
+            started.append(True)
+            return None if deadline.is_cancelled else self.run(feed, outputs, out, deadline)
+
+        running = asyncio.get_running_loop().run_in_executor(None, work)
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log it
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            deadline.cancel()
+            if started:  # the caller's arrays are in use until it ends
+                await asyncio.wait([running])
+            raise
+        return running.result()  # type: ignore[no-any-return]
+
+    def stream(self, carry: Mapping[str, str], initial: Mapping[str, Any] | None = None) -> "Stream":
+        """A run of calls in which each output named in `carry` becomes that input of the next call.
+
+        `initial` gives the carried inputs of the first call. One that it leaves out starts as zeros.
+        """
+        from bbrt.runtime.stream import Stream
+
+        return Stream(self, carry, initial)
+
     def explain(self) -> str:
         """The op list: each instruction's kernel and shapes, and the nodes that were fused into it."""
         program = self.program
@@ -41,9 +106,16 @@ class Model(Executor):
         weights = sum(constant.nbytes for constant in program.constants)
         return "\n".join([*lines, f"weights: {weights:,} bytes; arena: {self.scratch_bytes:,} bytes"])
 
-    def profile(self, feed: Mapping[str, Any], repeats: int = 10) -> Profile:
+    def profile(self, feed: Mapping[str, Any], repeats: int = 10) -> "Profile":
         """Times each instruction, as the median of `repeats` runs."""
         from bbrt.runtime.profile import Profile
 
+        repeats = whole_number("repeats", repeats, 1)
         self.run(feed)
         return Profile(self.program, [self.measure(feed) for _ in range(repeats)])
+
+
+def _unpickle(data: Any, threads: int | None, max_memory: int | None) -> Model:
+    from bbrt.runtime.loading import load
+
+    return load(file.File(data, "the pickled model"), threads=threads, max_memory=max_memory)

@@ -168,22 +168,25 @@ cdef void start_workers(int wanted) noexcept nogil:
     pthread_sigmask(SIG_SETMASK, &everything, &previous)
     pthread_attr_init(&attributes)
     pthread_attr_setstacksize(&attributes, STACK_BYTES)
-    while pool.workers < wanted and pthread_create(&thread, &attributes, serve, <void*><intptr_t>(pool.workers + 1)) == 0:
+    while pool.workers < wanted:
+        if pthread_create(&thread, &attributes, serve, <void*><intptr_t>(pool.workers + 1)) != 0:
+            break
         pthread_detach(thread)
         pool.workers += 1
     pthread_attr_destroy(&attributes)
     pthread_sigmask(SIG_SETMASK, &previous, NULL)
 
 
-cdef Failure share_out(const Definition* definition, Call* call, int threads, char* scratch) noexcept nogil:
+cdef Failure share_out(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
+                       char* scratch) noexcept nogil:
     cdef int thread, spins = 0
     if pool.workers < threads - 1:
         start_workers(threads - 1)
     pool.definition, pool.call, pool.scratch, pool.threads = definition, call, scratch, threads
     pool.mode, pool.failure = get_mode(), NULL
     for thread in range(threads):
-        pool.shares[thread].next = call.tasks * thread // threads
-        pool.shares[thread].end = call.tasks * (thread + 1) // threads
+        pool.shares[thread].next = begin + (end - begin) * thread // threads
+        pool.shares[thread].end = begin + (end - begin) * (thread + 1) // threads
     fetch_add(&pool.job, 1)
     if read(&pool.sleepers):
         pthread_mutex_lock(&pool.mutex)
@@ -209,20 +212,21 @@ cdef Py_ssize_t scratch_stride(const Call* call) noexcept nogil:
     return (call.scratch_bytes + 127) & ~127
 
 
-cdef Failure dispatch(const Definition* definition, Call* call, int threads, char* scratch) noexcept nogil:
-    """Runs a prepared call on `threads` threads, or alone if the pool is busy."""
+cdef Failure dispatch(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
+                      char* scratch) noexcept nogil:
+    """Runs a range of a prepared call's tasks on `threads` threads, or alone if the pool is busy."""
     cdef unsigned int mode = 0
     cdef Failure failure
-    if call.tasks <= 0:
+    if end <= begin:
         return NULL
     if definition.flushes_denormals:
         mode = get_mode()
         set_mode(mode | FLUSH_DENORMALS)
     if threads > 1 and swap(&pool.busy, 1) == 0:
-        failure = share_out(definition, call, threads, scratch)
+        failure = share_out(definition, call, begin, end, threads, scratch)
         swap(&pool.busy, 0)
     else:
-        failure = definition.run(call, 0, call.tasks, scratch)
+        failure = definition.run(call, begin, end, scratch)
     if definition.flushes_denormals:
         set_mode(mode)
     return failure

@@ -49,6 +49,12 @@ def test_strings_are_objects():
     assert found.dtype == object and found.tolist() == texts.tolist()
 
 
+def test_names_that_are_not_utf8_are_escaped():
+    data = holding(nodes=[helper.make_node("Relu", ["x?"], ["y"], "n?")]).SerializeToString()
+    (node,) = read_model(data.replace(b"?", b"\xff")).proto.graph.node
+    assert (node.name, node.input) == (r"n\xff", [r"x\xff"])
+
+
 def test_large_tensors_are_viewed_at_any_depth():
     constant = helper.make_node("Constant", [], ["c"], value=helper.make_tensor("c", 1, WEIGHT.shape, WEIGHT))
     branch = helper.make_graph([constant], "branch", [], [], [numpy_helper.from_array(WEIGHT, "w")])

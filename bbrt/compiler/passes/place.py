@@ -15,9 +15,10 @@ from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.ir import Graph, Node, Value
 from bbrt.compiler.passes import jumps
 from bbrt.compiler.passes.fuse import ADDEND, Chain
+from bbrt.compiler.passes.room import find_extensions, view_with_room
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
 from bbrt.compiler.primitives.views import concatenate, inverse, reshaped, transposed
-from bbrt.compiler.schedule import Action, Buffer, HostCall, Schedule, Scope, Stretch, dense_view
+from bbrt.compiler.schedule import Action, Buffer, Extension, HostCall, Schedule, Scope, Stretch, dense_view
 from bbrt.compiler.strides import View, dense_strides
 
 
@@ -199,9 +200,20 @@ class Placer:
         self.start(Stretch(self.stretch.scope), symbols)
 
 
-def place(graph: Graph) -> Schedule:
-    placer = Placer()
+def _schedule(placer: Placer, graph: Graph, extensions: Sequence[Extension] = ()) -> Schedule:
     inputs = [dense_view(value, pooled=False) for value in graph.inputs]
     outputs = [dense_view(value, pooled=False) for value in graph.outputs]
+    for each in extensions:
+        inputs[each.input] = view_with_room(graph.inputs[each.input], each)
+        outputs[each.output] = view_with_room(graph.outputs[each.output], each)
     placer.place_graph(graph, inputs, outputs)
-    return Schedule(placer.stretches, inputs, outputs, [value.container for value in graph.outputs])
+    return Schedule(placer.stretches, inputs, outputs, [value.container for value in graph.outputs], extensions)
+
+
+def place(graph: Graph) -> Schedule:
+    first, second = Placer(), Placer()
+    schedules = [_schedule(first, graph)]
+    if extensions := find_extensions(graph):  # they get room to spare, unless that would cost plain runs a copy
+        second.constants = first.constants
+        schedules.insert(0, _schedule(second, graph, extensions))
+    return min(schedules, key=lambda schedule: sum(len(stretch.actions) for stretch in schedule.stretches))

@@ -1,0 +1,176 @@
+"""The .bbrt file, which docs/format.md describes. Every start-up waits for this module, so it imports little."""
+
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from bbrt._fingerprint import FINGERPRINT
+from bbrt.errors import ModelError
+from bbrt.program import Port, Program
+from bbrt.runtime.encoding import decode, encode
+
+MAGIC = b"\x89BBRT\r\n\x1a"
+VERSION = 1
+ALIGNMENT = 64
+VERIFIED_BYTES = 1 << 18  # up to this size, checking the whole file costs too little to leave out
+
+# Magic, front checksum, back checksum, version, counts of constants and originals, fingerprint, and where the program,
+# the origin and the file end. The front checksum covers what follows it, up to the program's end; the back, the rest.
+HEADER = struct.Struct("<8sIIIII12sQQQ")
+_FRONT_START = 12
+
+Buffer = bytes | np.ndarray
+
+
+class Origin:
+    """What a program was compiled from. Running never touches it, and only the compiler can read it."""
+
+    def __init__(self, description: Buffer = b"", originals: Sequence[np.ndarray] = ()) -> None:
+        self.description = bytes_of(description)
+        self.originals = list(originals)  # the tensors that cannot be rebuilt from the program's constants
+
+
+def bytes_of(data: Buffer) -> np.ndarray:
+    return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data.reshape(-1).view(np.uint8)
+
+
+def is_bbrt(data: np.ndarray) -> bool:
+    return data[:5].tobytes() == MAGIC[:5]  # the rest shows whether line endings were converted
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -block.__array_interface__["data"][0] % ALIGNMENT
+    return block[start : start + size]
+
+
+def checksum(pieces: Iterable[Any]) -> int:
+    value = 0
+    for piece in pieces:
+        value = zlib.crc32(piece, value) if len(piece) else value
+    return value
+
+
+def serialize(program: Program, origin: Origin) -> list[Buffer]:
+    """The file, in pieces that refer to the weights where they are."""
+    fields = encode({name: value for name, value in program._asdict().items() if name != "constants"})
+    blocks = [bytes_of(array) for array in (*program.constants, *origin.originals)]
+    program_end = HEADER.size + 16 * len(blocks) + len(fields)
+    end = origin_end = program_end + len(origin.description)
+    extents: list[int] = []
+    back: list[Buffer] = [origin.description]
+    for block in blocks:
+        padding = -end % ALIGNMENT
+        back += [bytes(padding), block]
+        extents += [end + padding, len(block)]
+        end += padding + len(block)
+    counts = len(program.constants), len(origin.originals)
+    header = HEADER.pack(MAGIC, 0, checksum(back), VERSION, *counts, FINGERPRINT, program_end, origin_end, end)
+    front = [header[_FRONT_START:], np.array(extents, "<u8").tobytes(), fields]
+    return [MAGIC, struct.pack("<I", checksum(front)), *front, *back]
+
+
+def join(pieces: Sequence[Buffer]) -> np.ndarray:
+    return np.concatenate([bytes_of(piece) for piece in pieces], out=aligned_bytes(sum(map(len, pieces))))
+
+
+def write(path: str, pieces: Iterable[Any], mode: int = 0o666) -> None:
+    """Writes under another name and renames, so that the old file stays whole for whoever has it mapped."""
+    path = os.path.realpath(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError("it is not a regular file")
+    temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            with suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())  # loading does not check the weights, so they must be on disk before the name is
+        os.replace(temporary, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _all_are(kind: Any, values: Iterable[Any]) -> bool:
+    return all(map(isinstance, values, repeat(kind)))
+
+
+def _is_well_typed(program: Program) -> bool:
+    """The arena checks what the numbers mean."""
+    ports, arrays = program.inputs + program.outputs, (program.code, program.registers, program.steps)
+    texts = program.kernels, program.strings, program.messages, program.sources, program.listing
+    return (
+        _all_are(np.ndarray, arrays)
+        and all(array.dtype == np.int64 for array in arrays)
+        and all(isinstance(items, list) and _all_are(str, items) for items in texts)
+        and len(program.sources) == len(program.listing)
+        and isinstance(program.region_count, int)
+        and isinstance(program.metadata, dict)
+        and _all_are(str, (port.name for port in ports))
+        and all(_all_are(int, (port.element, port.region, port.default, port.late, *port.axes)) for port in ports)
+    )
+
+
+class File:
+    """An opened .bbrt, whose weights are used in place. `name` is for messages."""
+
+    def __init__(self, data: np.ndarray, name: str) -> None:
+        self.name = name
+        if not is_bbrt(data):
+            raise ModelError(f"{name} is not a .bbrt file")
+        if len(data) < HEADER.size:
+            raise ModelError(f"{name} is truncated: it has {len(data)} bytes")
+        magic, front, self._back_checksum, version, constants, originals, fingerprint, *ends = HEADER.unpack_from(data)
+        program_end, origin_end, size = ends
+        program_start = HEADER.size + 16 * (constants + originals)
+        if magic != MAGIC:
+            raise self.damaged("its first bytes are wrong; was it copied as text?")
+        if version != VERSION:
+            raise ModelError(f"{name} is in format {version}, and this bbrt reads format {VERSION}; upgrade bbrt")
+        if len(data) < size:
+            raise ModelError(f"{name} is truncated: it has {len(data):,} of its {size:,} bytes")
+        if not program_start <= program_end <= origin_end <= size == len(data):
+            raise self.damaged("its header does not match its length")
+        if checksum([data[_FRONT_START:program_end]]) != front:
+            raise self.damaged("the checksum of its header and op list is wrong")
+        if data.__array_interface__["data"][0] % ALIGNMENT:
+            data = join([data])
+        blocks = []
+        for start, length in data[HEADER.size : program_start].view("<u8").reshape(-1, 2).tolist():
+            if start % ALIGNMENT or not origin_end <= start <= size - length:
+                raise self.damaged("a tensor lies outside it")
+            blocks.append(data[start : start + length])
+        self.is_current = fingerprint == FINGERPRINT  # otherwise its op list is for other kernels
+        self.constants = blocks[:constants]
+        self.origin = Origin(data[program_end:origin_end], blocks[constants:])
+        self._fields, self._back = data[program_start:program_end], data[program_end:]
+        if size <= VERIFIED_BYTES:
+            self.verify()
+
+    def damaged(self, cause: object) -> ModelError:
+        return ModelError(f"{self.name} is damaged: {cause}")
+
+    def verify(self) -> None:
+        """Checks the weights and the embedded graph, which means reading the whole file."""
+        if checksum([self._back]) != self._back_checksum:
+            raise self.damaged("the checksum of its weights and graph is wrong")
+
+    def program(self) -> Program:
+        try:
+            program = Program(constants=self.constants, **decode(self._fields))
+            inputs, outputs = ([Port(*port) for port in ports] for ports in (program.inputs, program.outputs))
+            program = program._replace(inputs=inputs, outputs=outputs)
+            if not _is_well_typed(program):
+                raise TypeError("a field of its op list has the wrong type")
+        except (ValueError, TypeError, LookupError) as error:
+            raise self.damaged(error) from None
+        return program

@@ -1,0 +1,84 @@
+"""Checks the options of `load` and `compile`, and works out the default thread count."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bbrt.errors import InputError
+from bbrt.program import MAX_AXIS, MAX_RANK
+
+PRECISIONS = ("f32", "bf16")
+MAX_THREADS = 64  # of the pool
+
+
+def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        bounds = f"from {least}" + (f" to {most}" if most < 2**63 - 1 else ", below 2**63")
+        raise InputError(f"{name} must be a whole number {bounds}; found {value!r}")
+    return int(value)
+
+
+def _shape(name: Any, sizes: Any) -> tuple[int | str | None, ...]:
+    if not isinstance(name, str) or not isinstance(sizes, list | tuple) or len(sizes) > MAX_RANK:
+        raise InputError(f"shapes must map input names to tuples of up to {MAX_RANK} sizes; found {name!r}: {sizes!r}")
+    what = f"a size in shapes[{name!r}] that is not a name or None"
+    return tuple(size if isinstance(size, str | None) else whole_number(what, size, 0, MAX_AXIS) for size in sizes)
+
+
+def compiler_options(shapes: Any, precision: Any, seed: Any, optimize: Any) -> dict[str, Any]:
+    """Those that were given, as plain data in one form, so that equal options compare equal."""
+    if not isinstance(shapes, Mapping | None):
+        raise InputError(f"shapes must be a dict of shapes by input name; found {type(shapes).__name__}")
+    if precision is not None and (not isinstance(precision, str) or precision not in PRECISIONS):
+        raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}; found {precision!r}")
+    if not isinstance(optimize, bool | None):
+        raise InputError(f"optimize must be True or False; found {optimize!r}")
+    options = {
+        "shapes": None if shapes is None else {name: _shape(name, shapes[name]) for name in sorted(shapes, key=str)},
+        "precision": precision,
+        "seed": None if seed is None else whole_number("seed", seed, 0),
+        "optimize": optimize,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def number_from_environment(name: str, least: int) -> int | None:
+    text = os.environ.get(name, "").strip()
+    return whole_number(name, int(text) if text.isdecimal() else text, least) if text else None
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def cpu_quota(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> float:
+    """How many CPUs' time the process's control groups, and those above them, allow it."""
+    quota = float("inf")
+    for line in _read(membership).splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # A container sees its own group at the root, whatever that group is called outside.
+        names = group.rstrip("/").split("/")
+        for depth in range(1, len(names) + 1):
+            path = "/".join(names[:depth])
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # version 1, or 2
+            words = " ".join(_read(f"{root}/{'cpu' if controllers else ''}{path}/{name}") for name in files).split()
+            if len(words) == 2 and words[0].isdecimal():
+                quota = min(quota, int(words[0]) / int(words[1]))
+    return quota
+
+
+def thread_count(threads: Any) -> int:
+    if threads is None:
+        threads = number_from_environment("BBRT_NUM_THREADS", 1)
+    if threads is None:
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = max(1, int(min(cpus, cpu_quota())))  # rounded down, or the quota would stall a run halfway
+    return min(whole_number("threads", threads, 1), MAX_THREADS)
