@@ -82,7 +82,7 @@ class Port(NamedTuple):
     default: int = -1  # for an optional input, the constant that stands in for it
     late: bool = False  # for an output: the run decides its size, so it is copied out of scratch at the end
     container: Any = None  # for an object, its type as plain data
-    # For an output that is an input with more appended: that input, the axis, and the register of the room on that axis.
+    # For an output that is an input with more appended: that input, the axis, and the register of its capacity.
     extends: tuple[int, int, int] | None = None
 
     @property

@@ -84,11 +84,13 @@ def examples():
     """Small models, with feeds, that between them use each instruction of the interpreter."""
     x, w = np.arange(24, dtype=np.float32).reshape(3, 8), np.ones((8, 40), np.float32)
     loop = """
-        last, all = Loop(count, "", x) <body = body (int64 i, bool go, float[m,8] a) => (bool on, float[k,8] b, float[n,8] c) {
+        last, all = Loop(count, "", x)
+        <body = body (int64 i, bool go, float[m,8] a) => (bool on, float[k,8] b, float[n,8] c) {
             on = Identity(go) b = Concat<axis=0>(a, x) c = Neg(x) }>"""
     branch = """
         p = Greater(count, zero)
-        y = If(p) <then_branch = a () => (float[n,8] r) { r = Exp(x) }, else_branch = b () => (float[n,8] s) { s = Abs(x) }>"""
+        y = If(p) <then_branch = a () => (float[n,8] r) { r = Exp(x) },
+                   else_branch = b () => (float[n,8] s) { s = Abs(x) }>"""
     bodies = ["p = MatMul(x, w) q = Tanh(p) y = Transpose(q)", "p = NonZero(x) y = Gather<axis=1>(w, p)", loop, branch]
     for body in bodies:
         proto = sketch("float[n,8] x, int64 count", body, {"w": w, "zero": np.int64(0)})

@@ -1,7 +1,7 @@
 """Keeps a model's ONNX graph beside its program, without a second copy of its weights.
 
-The graph is kept as `reading` leaves it, with its large tensors as blocks. A block is stored as the constant that equals
-it, or as a recipe that has been tried and rebuilds it, or else as it is. docs/format.md has the details.
+The graph is kept as `reading` leaves it, with its large tensors as blocks. A block is stored as the constant that
+equals it, or as a recipe that has been tried and rebuilds it, or else as it is. docs/format.md has the details.
 """
 
 from __future__ import annotations

@@ -136,7 +136,9 @@ def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.nd
         array = array if port.element == STRING else _as_numbers(port, array, by_value)
         if array.ndim != len(port.shape):
             raise wrong_shape(port, array)
-        return host.handles(STRING, array) if host and port.element == STRING else np.require(array, requirements="CAE")
+        return (
+            host.handles(STRING, array) if host and port.element == STRING else np.require(array, None, ["C", "A", "E"])
+        )
     except MemoryError as error:
         raise RunError(f"input {port.name!r} could not be converted: {error}") from None
 

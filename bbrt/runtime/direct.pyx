@@ -37,7 +37,8 @@ def run_kernel(str name, list inputs, list outputs, list parameters):
     for index, (element, array) in enumerate(inputs + outputs):
         operand = &call.operands[<int>index]
         operand.data, operand.type, operand.itemsize = array.data, element, array.itemsize
-        operand.rank, operand.shape, operand.strides = array.ndim, <Py_ssize_t*>array.shape, strides + <int>index * MAX_RANK
+        operand.rank, operand.shape = array.ndim, <Py_ssize_t*>array.shape
+        operand.strides = strides + <int>index * MAX_RANK
         for axis in range(min(operand.rank, MAX_RANK)):
             operand.strides[axis] = array.strides[axis] // operand.itemsize
         if operand.rank > MAX_RANK or not measure(operand):

@@ -108,8 +108,11 @@ cdef class Binding:
             self.axes[axis], self.fixed[axis] = port.axes[axis], size if isinstance(size, int) else -1
 
     cdef bint is_ready(self, object value):
-        return (cnp.PyArray_CheckExact(value) and (<cnp.ndarray>value).descr is self.dtype and not self.holds_handles
-                and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value) and (<cnp.ndarray>value).ndim == self.rank)
+        if not cnp.PyArray_CheckExact(value) or self.holds_handles:
+            return False
+        cdef cnp.ndarray array = <cnp.ndarray>value
+        return (cnp.PyArray_ISCARRAY_RO(array) and array.ndim == self.rank
+                and (array.descr is self.dtype or array.descr == self.dtype))  # an unpickled array has a copy
 
     cdef bint can_grow(self, object value):
         return (type(value) is Growing and self.capacity >= 0 and (<Growing>value).axis == self.axis

@@ -78,7 +78,8 @@ def serialize(program: Program, origin: Origin) -> list[Buffer]:
 
 
 def join(pieces: Sequence[Buffer]) -> np.ndarray:
-    return np.concatenate([bytes_of(piece) for piece in pieces], out=aligned_bytes(sum(map(len, pieces))))
+    arrays = [bytes_of(piece) for piece in pieces]
+    return np.concatenate(arrays, out=aligned_bytes(sum(map(len, arrays))))
 
 
 def write(path: str, pieces: Iterable[Any], mode: int = 0o666) -> None:
@@ -129,8 +130,9 @@ class File:
             raise ModelError(f"{name} is not a .bbrt file")
         if len(data) < HEADER.size:
             raise ModelError(f"{name} is truncated: it has {len(data)} bytes")
-        magic, front, self._back_checksum, version, constants, originals, fingerprint, *ends = HEADER.unpack_from(data)
-        program_end, origin_end, size = ends
+        header = HEADER.unpack_from(data.data)
+        magic, front, self._back_checksum, version, constants, originals, fingerprint = header[:7]
+        program_end, origin_end, size = header[7:]
         program_start = HEADER.size + 16 * (constants + originals)
         if magic != MAGIC:
             raise self.damaged("its first bytes are wrong; was it copied as text?")

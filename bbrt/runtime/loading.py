@@ -14,7 +14,7 @@ from bbrt.runtime.model import Model
 from bbrt.runtime.options import compiler_options, thread_count, whole_number
 
 Shapes = Mapping[str, Sequence[int | str | None]]
-_DEFAULTS = {"shapes": {}, "precision": "f32", "seed": None, "optimize": True}
+_DEFAULTS: dict[str, Any] = {"shapes": {}, "precision": "f32", "seed": None, "optimize": True}
 
 
 def load(

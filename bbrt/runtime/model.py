@@ -51,7 +51,7 @@ class Model(Executor):
         return dict(self.program.metadata)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a .bbrt file. A file that was there stays whole until the new one is, and for whoever has it loaded."""
+        """Writes a .bbrt file. An old one stays whole until the new one is, and for whoever has it loaded."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path to save to, found {type(path).__name__}")
         pieces = file.serialize(self.program, self._origin)

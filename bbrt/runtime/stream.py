@@ -107,7 +107,7 @@ class Stream:
 
     def _completed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The state, with a first value for each input that was given none."""
-        sizes = {}
+        sizes: dict[int | str, int] = {}
         for name, value in feed.items():
             if name in self._inputs and self._inputs[name].element != OBJECT:
                 sizes.update(zip(self._inputs[name].shape, arguments.as_array(self._inputs[name], value).shape))
