@@ -22,6 +22,7 @@ from bbrt.compiler.passes.memory import plan_memory
 from bbrt.compiler.passes.place import place
 from bbrt.compiler.passes.prune import prune
 from bbrt.compiler.passes.recognise import fold_weights, recognise
+from bbrt.compiler.passes.tying import tie_weights
 from bbrt.compiler.passes.validate import validate
 from bbrt.compiler.ports import Interface, declare_inputs, public_shape
 from bbrt.compiler.reading import Source, read_model
@@ -29,7 +30,19 @@ from bbrt.program import Program
 
 __all__ = ["Compilation", "Options", "compile_program", "compile_source", "infer_shapes"]
 
-OPTIMIZING_PASSES = (prune, recognise, choose_layouts, prune, fold_weights, prune, implement, prune, fuse, prune)
+OPTIMIZING_PASSES = (
+    prune,
+    recognise,
+    choose_layouts,
+    prune,
+    fold_weights,
+    prune,
+    tie_weights,
+    implement,
+    prune,
+    fuse,
+    prune,
+)
 PLAIN_PASSES = (implement,)
 
 
