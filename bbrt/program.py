@@ -17,8 +17,6 @@ A kernel is named `family.kernel`. These names belong to the interpreter:
     host        index into `Program.host_calls`: calls Python.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

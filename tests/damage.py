@@ -17,7 +17,7 @@ import numpy as np
 from sketches import sketch
 
 import bbrt
-from bbrt.program import ELEMENT_NAMES
+from bbrt.program import ELEMENT_NAMES, Program
 from bbrt.runtime import file
 
 EXTREMES = [-1, -(2**63), 2**63 - 1, 2**62, 2**32, 2**31, 2**31 - 1, -(2**31), 2**16, 1000]
@@ -65,15 +65,13 @@ def change_numbers(program, generator):
     if outputs and generator.random() < 0.1:
         index, field = generator.randrange(len(outputs)), generator.choice(["element", "region", "late"])
         outputs[index] = outputs[index]._replace(**{field: generator.randrange(len(ELEMENT_NAMES)) // 3})
-    return contents_of(
-        program._replace(code=code, registers=registers, steps=steps, constants=constants, outputs=outputs)
-    )
+    return program._replace(code=code, registers=registers, steps=steps, constants=constants, outputs=outputs)
 
 
-def survives(data, feed):
-    """Whether the file loads and runs twice. Anything but a bbrt.Error escapes."""
+def survives(source, feed):
+    """Whether a file or a program loads and runs twice. Anything but a bbrt.Error escapes."""
     with suppress(bbrt.Error), warnings.catch_warnings(action="ignore"):
-        model = bbrt.load(data, threads=1, max_memory=1 << 24)
+        model = (bbrt.Model if isinstance(source, Program) else bbrt.load)(source, threads=1, max_memory=1 << 24)
         for _ in range(2):
             model.run(feed, timeout=0.02)
         return True
@@ -110,7 +108,9 @@ def main(seconds, first_seed=0):
     cases = []
     for proto, feed in (*examples(), *node_tests()):
         with suppress(bbrt.Error):
-            cases.append((proto.graph.name, bbrt.compile(proto).program, feed))
+            program = bbrt.compile(proto).program
+            # Not through a file, so that each constant is an allocation whose ends a sanitizer watches.
+            cases.append((proto.graph.name, program._replace(constants=[*map(np.copy, program.constants)]), feed))
     deadline, seed, survived = time.monotonic() + seconds, first_seed, 0
     while time.monotonic() < deadline:
         name, program, feed = cases[seed % len(cases)]

@@ -14,7 +14,8 @@ EXAMPLES = pytest.mark.parametrize("proto, feed", list(examples()), ids=["produc
 def test_damaged_op_lists_run_or_are_refused(proto, feed):
     program = bbrt.compile(proto).program
     assert survives(contents_of(program), feed)
-    assert 0 < sum(survives(change_numbers(program, random.Random(seed)), feed) for seed in range(400)) < 400
+    files = (contents_of(change_numbers(program, random.Random(seed))) for seed in range(400))
+    assert 0 < sum(survives(data, feed) for data in files) < 400
 
 
 @EXAMPLES

@@ -74,24 +74,27 @@ def _shape_before(operand: Shape, old: Shape, new: Shape) -> list[Dim] | None:
     return shape
 
 
-def _hoist_above_reshape(node: Node) -> Value | None:
+def _hoist_above_reshape(node: Node, hoisted: set[Node | None]) -> Value | None:
     for value in node.inputs:
         view = made_by(value, reshaped)
         if view and view.inputs[0].node and view.inputs[0].node.inputs and value.shape == node.output.shape:
             shapes = [_shape_before(operand.shape, view.inputs[0].shape, value.shape) for operand in node.inputs]
             if None not in shapes:
                 operands = [reshape(operand, shape) for operand, shape in zip(node.inputs, shapes)]  # type: ignore[arg-type]
-                return reshape(mapped(*operands, **node.attributes), value.shape)
+                result = mapped(*operands, **node.attributes)
+                hoisted.add(result.node)  # or it would move back, across the reshapes that its other operands just got
+                return reshape(result, value.shape)
     return None
 
 
-def _move(node: Node) -> Value | list[Value] | None:
+def _move(node: Node, hoisted: set[Node | None]) -> Value | list[Value] | None:
     if node.op is reshaped:
         return _reshape_before_transpose(node)
     if node.op.follows_layout and (results := _sink_transpose(node)):
         return results
-    return _hoist_above_reshape(node) if node.op is mapped else None
+    return _hoist_above_reshape(node, hoisted) if node.op is mapped and node not in hoisted else None
 
 
 def choose_layouts(graph: Graph) -> None:
-    rewrite(graph, _move, again=True)
+    hoisted: set[Node | None] = set()
+    rewrite(graph, lambda node: _move(node, hoisted), again=True)
