@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 
 import numpy as np
 
@@ -27,6 +28,12 @@ def element_of(dtype: np.dtype) -> int:
 @functools.cache
 def itemsize(element: int) -> int:
     return 8 if element in (OBJECT, STRING) else dtype_of(element).itemsize
+
+
+def bit_width(element: int) -> int:
+    """How many bits an element uses, which for the narrowest types is less than its byte."""
+    digits = re.search(r"\d+", ELEMENT_NAMES[element])
+    return int(digits[0]) if digits else 8 * itemsize(element)
 
 
 def computed(element: int) -> int:

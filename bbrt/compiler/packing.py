@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,24 +14,40 @@ from bbrt.compiler.ir import Value
 PANEL = 16  # as in kernels/tile.pxd
 
 
-def pack_panels(weights: np.ndarray) -> np.ndarray:
-    """[depth axes..., columns] as [panel, depth, PANEL], padded with zeros."""
+def _fill_panels(packed: np.ndarray, weights: np.ndarray) -> None:
     *depth, columns = weights.shape
     whole, rest = divmod(columns, PANEL)
-    packed = allocate((whole + bool(rest), *depth, PANEL), weights.dtype)
     if whole:
         rearrange(packed[:whole], np.moveaxis(weights[..., : whole * PANEL].reshape(*depth, whole, PANEL), -2, 0))
     if rest:
         rearrange(packed[whole, ..., :rest], weights[..., whole * PANEL :])
+
+
+def pack_panels(weights: np.ndarray) -> np.ndarray:
+    """[depth axes..., columns] as [panel, depth, PANEL], padded with zeros."""
+    *depth, columns = weights.shape
+    packed = allocate((-(-columns // PANEL), *depth, PANEL), weights.dtype)
+    _fill_panels(packed, weights)
     return packed.reshape(len(packed), math.prod(depth), PANEL)
 
 
-def panels(weights: Value) -> Value:
+def pack_words(weights: np.ndarray) -> np.ndarray:
+    """The same for bytes or bfloat16s, whose last depth axis goes four or two to a word."""
+    *outer, depth, columns = weights.shape
+    per_word = 4 // weights.itemsize
+    packed = allocate((-(-columns // PANEL), *outer, -(-depth // per_word), PANEL, per_word), weights.dtype)
+    for field in range(per_word):
+        part = weights[..., field::per_word, :]
+        _fill_panels(packed[..., : part.shape[-2], :, field], part)
+    return packed.view(np.uint32).reshape(len(packed), math.prod(packed.shape[1:-2]), PANEL)
+
+
+def panels(weights: Value, pack: Callable[[np.ndarray], np.ndarray] = pack_panels) -> Value:
     """The packed form of a constant, made once however many products use it."""
     assert weights.constant is not None
-    memory, key = builder().compilation.memory, ("panels", identity_of(weights.constant))
+    memory, key = builder().compilation.memory, (pack, identity_of(weights.constant))
     if key not in memory:
-        memory[key] = weights, constant(pack_panels(weights.constant))
+        memory[key] = weights, constant(pack(weights.constant))
     return memory[key][1]
 
 

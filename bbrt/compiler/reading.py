@@ -18,6 +18,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import AttributeProto, ModelProto, TensorProto, helper
 
+from bbrt.compiler.elements import bit_width
 from bbrt.errors import ModelError
 from bbrt.program import ELEMENT_NAMES, MAX_RANK, dtype_of
 from bbrt.runtime.mapping import map_file
@@ -26,7 +27,6 @@ SMALLEST_BLOCK = 1024  # bytes; less is not worth a walk in Python
 MAX_DEPTH = 100  # of messages, as in protobuf's own parser; a subgraph takes three
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_NARROW_BITS = {"int4": 4, "uint4": 4, "float4": 4, "int2": 2, "uint2": 2, "float6": 6}
 _FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
 # On the wire, these fields hold the same bytes that raw_data would.
 _PLAIN_FIELDS = {
@@ -82,7 +82,7 @@ class Source:
         if element == TensorProto.STRING:
             return np.array([text.decode() for text in tensor.string_data], object)
         dtype, count = dtype_of(element), math.prod(shape)
-        bits = _NARROW_BITS.get(ELEMENT_NAMES[element].partition("_")[0], 8 * dtype.itemsize)
+        bits = bit_width(element)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._block(tensor)
         elif tensor.HasField("raw_data"):

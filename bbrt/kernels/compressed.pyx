@@ -2,7 +2,7 @@
 
 Weights are [panel, block, line, PANEL] words. A block of integers starts with a line of float32 scales and, if it has
 zero points, a line of float32 offsets: a weight is integer * scale + offset. Each further line holds a column's next
-32 / bits signed integers, lowest bits first. A line of float16s holds two steps of the depth, one after the other.
+32 / bits integers, lowest bits first, each stored plus 2**(bits - 1). A line of float16s holds two steps of the depth.
 
 A few rows decode the weights in registers. More rows share chunks that are decoded for the float32 tile.
 """
@@ -13,7 +13,7 @@ from bbrt._kernels cimport register
 from bbrt.kernels.dense cimport Dense, prepare_rows, run
 from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, TASK_COLUMNS, Variant
 from bbrt.kernels.kernel cimport Call, Failure, Operand, ceiling_divide, last_size, mismatch
-from bbrt.kernels.narrow cimport load_float16, signed_field
+from bbrt.kernels.narrow cimport load_float16, centred_field
 from bbrt.kernels.simd cimport (
     ACCUMULATORS, LANES, bits_of, clamp, load, load_part, prefetch, splat, store, store_part, sum_lanes, vf,
 )
@@ -39,7 +39,7 @@ cdef inline vf weight(const float* line, int lane, int field, int bits) noexcept
     """One step's weights from `lane` on, not yet scaled."""
     if bits == 16:
         return load_float16(<const char*>line + 2 * (field * PANEL + lane))
-    return signed_field(bits_of(load(line + lane)), field * bits, bits)
+    return centred_field(bits_of(load(line + lane)), field * bits, bits)
 
 
 cdef inline vf sum_of(const float* x, Py_ssize_t count) noexcept nogil:

@@ -7,9 +7,10 @@ from libc.math cimport fabs
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from bbrt._kernels cimport register
 from bbrt.kernels.kernel cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, borrow,
-    element,
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, Call, Failure,
+    borrow, element, mismatch,
 )
 from bbrt.kernels.narrow cimport (
     MAGNITUDE, QUIET_NAN, Format, choose_integer, decode, encode, is_above, load_bfloat16, load_bytes, load_float16,
@@ -253,3 +254,18 @@ cdef void convert(const void* source, int source_type, void* target, int target_
         widen(<const uint16_t*>source, <int32_t*>target, count)
     elif source_type == UINT32:
         widen(<const uint32_t*>source, <int64_t*>target, count)
+
+
+cdef Failure prepare_reinterpret(Call* call) noexcept nogil:
+    if call.operands.size != call.outputs.size or call.operands.itemsize != call.outputs.itemsize:
+        return mismatch()
+    call.tasks = call.outputs.size > 0
+    return NULL
+
+
+cdef Failure run_reinterpret(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    memcpy(call.outputs.data, call.operands.data, call.outputs.size * call.outputs.itemsize)
+    return NULL
+
+
+register("conversions.reinterpret", prepare_reinterpret, run_reinterpret, 0, "any:dense -> any:dense")

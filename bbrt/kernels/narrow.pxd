@@ -21,7 +21,7 @@ cdef extern from "simd.h" nogil:
     void store_shorts(void* target, vi x)
     vf load_halves(const void* source)
     void store_halves(void* target, vf x)
-    vf signed_field(vi x, int position, int bits)
+    vf centred_field(vi x, int position, int bits)  # the unsigned field at that position, less 2**(bits - 1)
     # Adds each lane's four products of unsigned `x` and signed `weights`. Nothing saturates.
     vi dot_bytes(vi sums, vi x, vi weights, int part)
     vi dot_small_bytes(vi sums, vi x, vi weights)  # for weights from -64 to 64

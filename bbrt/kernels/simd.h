@@ -152,13 +152,14 @@ HELPER void store_halves(void *target, vf x) { *(stored_halves *)target = __buil
 #define store_halves(target, x)
 #endif
 
-HELPER vf signed_field(vi x, int position, int bits) {
+HELPER vf centred_field(vi x, int position, int bits) {
 #if defined(__AVX512F__)
-    if (bits <= 4) {  /* a look-up by the lowest four bits masks, extends the sign and converts */
-        vf values = to_floats(lane_numbers() << (32 - bits) >> (32 - bits));
+    if (bits <= 4) {  /* a look-up by the lowest four bits masks, centres and converts */
+        vf values = to_floats((lane_numbers() & ((1 << bits) - 1)) - (1 << (bits - 1)));
         return _mm512_permutexvar_ps((__m512i)(x >> position), values);
     }
 #endif
+    x ^= (int32_t)(UINT32_MAX / ((1u << bits) - 1) << (bits - 1));  /* each field's top bit, once for all fields */
     return to_floats(x << (32 - bits - position) >> (32 - bits));
 }
 

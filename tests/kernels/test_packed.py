@@ -92,7 +92,7 @@ def test_the_range_includes_zero(x, scale, zero):
 
 def compress(integers, scales, offsets, bits, block):
     """Packs [column, depth] integers bit by bit, as compressed.pyx describes."""
-    fields = padded(integers, 1, block).reshape(*scales.shape, block * bits // 32, 32 // bits) & (2**bits - 1)
+    fields = padded(integers, 1, block).reshape(*scales.shape, block * bits // 32, 32 // bits) + 2 ** (bits - 1)
     lines = (fields << bits * np.arange(32 // bits)).sum(-1).astype(np.uint32)
     header = [part.view(np.uint32)[..., None] for part in (scales, offsets) if part is not None]
     return panels(np.concatenate([*header, lines], -1)), len(header)

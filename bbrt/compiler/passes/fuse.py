@@ -48,7 +48,8 @@ def _finish(node: Node) -> Value | None:
         return None
     for value, addend in either_order(node.output, Function.ADD):
         host = _unclamped_kernel(value, node.output)
-        if host and host.inputs[ADDEND].rank == 0 and addend.shape == value.shape and addend.constant is None:
+        has_room = host and host.attributes["adds"] and host.inputs[ADDEND].rank == 0
+        if host and has_room and addend.shape == value.shape and addend.constant is None:
             return _extended(host, list(replaced(host.inputs, ADDEND, addend)), host.attributes["parameters"], "add")
     x, low, high = _clamp_of(node.output)
     if x and low is not None and high is not None and low <= high and (host := _unclamped_kernel(x, node.output)):

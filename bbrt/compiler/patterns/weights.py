@@ -6,14 +6,18 @@ import numpy as np
 
 from bbrt.chain_functions import Function
 from bbrt.compiler.constants import compact
+from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Node, Value
+from bbrt.compiler.primitives.compressed import compressed_dense
 from bbrt.compiler.primitives.elementwise import apply, mapped
+from bbrt.compiler.primitives.integers import byte_dense
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.views import reshape
 from bbrt.compiler.rewriting import rule
 
-# These take (x, weights, bias), and their weights' last axis is the output's.
-WEIGHTED = [dense]
+# These take (x, weights, bias, others...), and their weights' last axis is the output's.
+WEIGHTED = [dense, byte_dense, compressed_dense]
+FOLDED = (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE)
 SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
 
 
@@ -27,21 +31,22 @@ def per_channel(value: Value) -> Value | None:
 @rule(mapped, after_layouts=True)
 def fold_into_weights(node: Node) -> Value | None:
     function = node.attributes["function"]
-    if function not in (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE):
+    if node.output.element != FLOAT32 or function not in FOLDED:
         return None
     commutes = function in (Function.ADD, Function.MULTIPLY)
     for y, other in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
         maker = y.node
         if not maker or maker.op not in WEIGHTED or y.uses > 1 or y.type != node.output.type:
             continue
-        x, weights, bias = maker.inputs
+        x, weights, bias, *others = maker.inputs
         if (vector := per_channel(other)) is None or weights.constant is None or bias.constant is None:
             continue
         if function in (Function.MULTIPLY, Function.DIVIDE):
-            if (maker.op is dense and weights.constant.nbytes > SCALED_BYTES) or not np.all(vector.constant):
+            too_large = maker.op is dense and weights.constant.nbytes > SCALED_BYTES
+            if too_large or weights.element != FLOAT32 or not np.all(vector.constant):
                 continue
             weights = apply(function, weights, vector)
         bias = apply(function, bias, vector)
         if weights.constant is not None:
-            return maker.op(x, weights, bias, **maker.attributes)
+            return maker.op(x, weights, bias, *others, **maker.attributes)
     return None

@@ -72,7 +72,9 @@ def _cast_steps(x: Value, element: int) -> Value:
     if element == BOOL:
         wide = _cast_steps(x, computed(x.element))
         return step(wide, constant(np.zeros((1,) * x.rank), wide.element), function=Function.NOT_EQUAL, element=BOOL)
-    for stop in (computed(x.element), computed(element), element):
+    # A float64 goes straight to a narrow float, so that it is rounded once.
+    between = FLOAT64 if x.element == FLOAT64 and element in FLOATS else computed(element)
+    for stop in (computed(x.element), between, element):
         if stop != x.element:
             x = step(x, function=Function.CAST, element=stop)
     return x

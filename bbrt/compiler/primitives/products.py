@@ -5,16 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from bbrt.compiler.building import made_by, primitive
+import numpy as np
+
+from bbrt.compiler.building import made_by, options, primitive
 from bbrt.compiler.checks import broadcast_shapes, require, same_element, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import FLOAT32
+from bbrt.compiler.elements import BFLOAT16, FLOAT16, FLOAT32, UINT32
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.packing import padded_to_panels, panels
+from bbrt.compiler.packing import PANEL, pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
+from bbrt.program import dtype_of
+
+MIN_COMPRESSED_WEIGHTS = 1 << 14  # fewer stay in cache as float32, and need no decoding
+MIN_BFLOAT_DEPTH = 16  # on shorter rows, converting them takes longer than it saves
 
 
 def swap_last_axes(x: Value) -> Value:
@@ -29,14 +35,36 @@ def finishing_kernel(
     return kernel(name, inputs, result, [-math.inf, math.inf, *parameters], finishes=True)
 
 
+def suits_bfloats(x: Value) -> bool:
+    return options().precision == "bf16" and isinstance(x.shape[-1], int) and x.shape[-1] >= MIN_BFLOAT_DEPTH
+
+
+def bfloat_operands(x: Value, weights: Value) -> tuple[Value, Value]:
+    """Rows and packed weights, both as words of two bfloat16s."""
+    words = kernel("words.bfloats", [x], Type(UINT32, (*x.shape[:-1], (x.shape[-1] + 1) // 2)))
+    return words, panels(weights, _pack_bfloats)
+
+
+def _pack_bfloats(weights: np.ndarray) -> np.ndarray:
+    return pack_words(weights.astype(dtype_of(BFLOAT16)))
+
+
 def _dense_type(x: Value, weights: Value, bias: Value) -> Type:
     return Type(FLOAT32, (*x.shape[:-1], weights.shape[1]))
 
 
 @primitive(_dense_type)
 def dense(x: Value, weights: Value, bias: Value) -> Value:
-    """x @ weights + bias in float32, for a constant matrix and a constant vector."""
-    return finishing_kernel("dense.product", x, panels(weights), bias, _dense_type(x, weights, bias))
+    """x @ weights + bias in float32, for a constant matrix (which may be float16) and a constant vector."""
+    result = _dense_type(x, weights, bias)
+    if suits_bfloats(x):
+        return finishing_kernel("packed.dense_bfloats", *bfloat_operands(x, weights), bias, result)
+    if weights.element == FLOAT16:
+        halves = panels(weights).constant
+        assert halves is not None
+        lines = constant(halves.reshape(len(halves), 1, -1, 2 * PANEL).view(np.uint32))
+        return finishing_kernel("compressed.product", x, lines, bias, result, [16, 0])
+    return finishing_kernel("dense.product", x, panels(weights), bias, result)
 
 
 def _product_type(a: Value, b: Value) -> Type:
@@ -50,7 +78,14 @@ def product(a: Value, b: Value) -> Value:
 
 
 def _is_weights(value: Value) -> bool:
-    return value.constant is not None and value.element == FLOAT32 and all(size == 1 for size in value.shape[:-2])
+    is_matrix = all(size == 1 for size in value.shape[:-2])
+    return value.constant is not None and value.element in (FLOAT32, FLOAT16) and is_matrix
+
+
+def _stays_narrow(weights: Value) -> bool:
+    """The kernel takes float16s in pairs along the depth."""
+    large = weights.constant is not None and weights.constant.size >= MIN_COMPRESSED_WEIGHTS
+    return large and weights.element == FLOAT16 and _is_weights(weights) and weights.shape[-2] % 2 == 0
 
 
 def _times_weights(x: Value, weights: Value) -> Value:
@@ -69,7 +104,7 @@ def matmul(a: Value, b: Value) -> Value:
         y = matmul(reshape(a, (1, a.size)), b)
         return reshape(y, (*y.shape[:-2], y.shape[-1]))
     same_size(a.shape[-1], b.shape[-2], f"the inner sizes of {a} and {b}")
-    a, b = widened(a), widened(b)
+    a, b = widened(a), b if _stays_narrow(b) else widened(b)
     if _is_weights(b):
         y = _times_weights(a, b)
     elif _is_weights(a) and (b.shape[-1] == 1 or made_by(b, transposed)):

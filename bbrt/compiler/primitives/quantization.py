@@ -1,0 +1,136 @@
+"""Linear quantisation: real = (integer - zero) * scale."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bbrt.chain_functions import Function
+from bbrt.compiler import dims
+from bbrt.compiler.building import builder, made_by, primitive
+from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
+from bbrt.compiler.constants import constant, scalar_of
+from bbrt.compiler.elements import FLOAT32, INT32, INTEGERS, bit_width
+from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even
+from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
+from bbrt.compiler.rewriting import operands_of
+from bbrt.program import ELEMENT_NAMES
+
+
+def limits(element: int) -> tuple[int, int]:
+    """The smallest and largest value of an integer type."""
+    count = 2 ** bit_width(element)
+    return (0, count - 1) if ELEMENT_NAMES[element].startswith("u") else (-count // 2, count // 2 - 1)
+
+
+def steps_of(x: Value, scale: Value) -> Value:
+    return round_to_even(x if scalar_of(scale) == 1 else x / scale)
+
+
+def _type(*operands: Value, element: int = FLOAT32) -> Type:
+    return Type(element, broadcast_shapes(*(operand.shape for operand in operands)))
+
+
+@primitive(_type, follows_layout=True)
+def quantized(x: Value, scale: Value, zero: Value, *, element: int) -> Value:
+    """From float32 operands of one rank to integers."""
+    return cast(clip(steps_of(x, scale) + zero, *limits(element)), element)
+
+
+@primitive(_type, follows_layout=True)
+def dequantized(x: Value, scale: Value, zero: Value) -> Value:
+    """To float32, which is also the type of `scale` and `zero`."""
+    x = cast(x, FLOAT32)
+    return (x if scalar_of(zero) == 0 else x - zero) * scale
+
+
+@primitive(lambda x: [Type(FLOAT32, ())] * 2)
+def dynamic_range(x: Value) -> list[Value]:
+    """The scale and zero point that fit float32 `x`, and 0, into uint8."""
+    if node := made_by(x, transposed):
+        x = node.inputs[0]
+    return kernel("words.range", [x], [Type(FLOAT32, ())] * 2)
+
+
+def zero_as_float(zero: Value | None) -> Value:
+    if zero is None:
+        return constant(0, FLOAT32)
+    source = (operands_of(zero, Function.CAST) or [zero])[0]
+    node = made_by(source, dynamic_range)
+    is_exact = node and source is node.outputs[1] and zero.element in INTEGERS and limits(zero.element)[1] >= 255
+    return source if is_exact else cast(zero, FLOAT32)
+
+
+def quantize(x: Value, scale: Value, zero: Value | None, element: int) -> Value:
+    operands = cast(x, FLOAT32), cast(scale, FLOAT32), zero_as_float(zero)
+    return quantized(*(with_rank(operand, x.rank) for operand in operands), element=element)
+
+
+def dequantize(x: Value, scale: Value, zero: Value | None) -> Value:
+    if x.element == INT32 and zero is not None:  # float32 could not hold the two exactly
+        x, zero = x - zero, None
+    return dequantized(x, with_rank(cast(scale, FLOAT32), x.rank), with_rank(zero_as_float(zero), x.rank))
+
+
+def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point that is per tensor, per axis or per block, in a shape that broadcasts against `x`."""
+    require(block_size >= 0, "block_size cannot be {0}", block_size)
+    if parameter.size == 1 and (not block_size or parameter.rank <= 1):
+        return reshape(parameter, (1,) * x.rank)
+    axis = checked_axis(0 if x.rank == 1 else axis, x.rank)
+    if not block_size:
+        require(parameter.rank == 1, "expected a scalar or a vector of scales and zero points, found {0}", parameter)
+        require_broadcast(parameter.size, x.shape[axis])
+        return along(parameter, axis, x.rank)
+    block_size = dims.minimum(block_size, dims.maximum(x.shape[axis], 1))  # type: ignore[assignment]
+    blocks = dims.ceiling_divide(x.shape[axis], block_size)
+    shape = same_shape(parameter.shape, replaced(x.shape, axis, blocks), "the shapes of the scales and the blocks")
+    before, after = shape[: axis + 1], shape[axis + 1 :]
+    repeated = broadcast_to(reshape(parameter, (*before, 1, *after)), (*before, block_size, *after))
+    return slice_axis(reshape(repeated, replaced(shape, axis, blocks * block_size)), axis, 0, x.shape[axis])
+
+
+def per_column(parameter: Value, columns: dims.Dim) -> Value:
+    """A scale or zero point of weights, as a scalar or a vector."""
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    return reshape(parameter, (same_size(parameter.size, columns, "the counts of scales or zero points and columns"),))
+
+
+class Origin(NamedTuple):
+    """What float32 weights were dequantised from. Each scale and zero point serves `blocks` integers on each axis."""
+
+    integers: np.ndarray
+    scales: np.ndarray
+    zeros: np.ndarray
+    blocks: tuple[int, ...]
+
+
+def remember_origin(weights: Value, origin: Origin) -> None:
+    """Constants are dequantised at once, so that any operator can use them. Products can go back to the integers."""
+    assert weights.constant is not None
+    builder().compilation.memory["origin", weights.constant.ctypes.data] = weights.constant, origin
+
+
+def origin_of(weights: Value) -> Origin | None:
+    """The origin of weights that have since been at most transposed, or given other axes of size 1."""
+    view = weights.constant
+    entry = builder().compilation.memory.get(("origin", view.ctypes.data)) if view is not None else None
+    if view is None or entry is None or view.size != entry[0].size or view.dtype != entry[0].dtype:
+        return None
+    whole, origin = entry
+    axes = {(size, stride): axis for axis, (size, stride) in enumerate(zip(whole.shape, whole.strides)) if size > 1}
+    sources = [axes.pop(key, None) for key in zip(view.shape, view.strides)]
+    if axes:
+        return None
+    order = [axis for axis in sources if axis is not None]
+
+    def arranged(array: np.ndarray) -> np.ndarray:
+        shape = [1 if axis is None else array.shape[axis] for axis in sources]
+        return np.moveaxis(array, order, range(len(order))).reshape(shape)
+
+    blocks = tuple(1 if axis is None else origin.blocks[axis] for axis in sources)
+    return Origin(arranged(origin.integers), arranged(origin.scales), arranged(origin.zeros), blocks)
