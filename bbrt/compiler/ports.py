@@ -15,14 +15,13 @@ from bbrt.compiler.building import builder, options
 from bbrt.compiler.checks import same_size
 from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.elements import OBJECT
-from bbrt.compiler.ir import Graph, Shape, Type, Value
+from bbrt.compiler.ir import UNKNOWN, Graph, Shape, Type, Value
 from bbrt.compiler.reading import Source
 from bbrt.errors import ModelError
-from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK
+from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port
+from bbrt.runtime.deferred import UnknownRank, outline_of
 
-
-class UnknownRank(ModelError):
-    """An input's rank is neither declared nor given."""
+READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "OptionalGetElement")
 
 
 @dataclass
@@ -50,7 +49,7 @@ def container_of(proto: onnx.TypeProto) -> list[Any]:
     kind = proto.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         return [kind.removesuffix("_type"), container_of(getattr(proto, kind).elem_type)]
-    if kind == "map_type":
+    if kind == "map_type" and 0 < proto.map_type.key_type < len(ELEMENT_NAMES):
         return ["map", proto.map_type.key_type, container_of(proto.map_type.value_type)]
     if kind != "tensor_type" or not 0 < proto.tensor_type.elem_type < len(ELEMENT_NAMES):
         raise ModelError(f"its type is missing or not supported: {kind} {proto.tensor_type.elem_type}")
@@ -85,19 +84,34 @@ def _open_axes(name: str, sizes: Sequence[Any]) -> list[Dim]:
     return shape
 
 
-def _declare(port: onnx.ValueInfoProto, tolerant: bool) -> Value:
+def _innermost(container: Any) -> Any:
+    return _innermost(container[1]) if container[0] in ("sequence", "optional") else container
+
+
+def _declare(port: onnx.ValueInfoProto, reads_objects: bool) -> Value:
+    """Without a type if a rank that compiling needs is not known."""
     try:
         container = container_of(port.type)
     except ModelError as error:
         raise ModelError(f"input {port.name!r}: {error}") from None
-    if container[0] != "tensor":
-        return Value(Type(OBJECT, (), container), port.name)
-    sizes = _given_sizes(port.name, container[2])
-    if sizes is not None:
-        return Value(Type(container[1], _open_axes(port.name, sizes)), port.name)
-    if tolerant:
-        return Value(name=port.name)
-    raise UnknownRank(f"input {port.name!r} has no declared rank; give one with shapes=")
+    if (tensor := _innermost(container))[0] == "tensor":
+        sizes = _given_sizes(port.name, tensor[2])
+        if sizes is None and (tensor is container or reads_objects):
+            return Value(name=port.name)
+        if sizes is not None:
+            shape = _open_axes(port.name, sizes)
+            if tensor is container:
+                return Value(Type(container[1], shape), port.name)
+            tensor[2] = [None] * len(shape)  # exporters declare the sizes of a sequence's first tensor for all of them
+    return Value(Type(OBJECT, (), container), port.name)
+
+
+def _outline_port(port: onnx.ValueInfoProto, default: int = -1) -> Port:
+    if port.type.WhichOneof("value") not in (None, "tensor_type"):
+        return Port(port.name, OBJECT, (), 0, (), default, container=container_of(port.type))
+    sizes, element = declared_sizes(port.type.tensor_type), port.type.tensor_type.elem_type
+    shape = ("...",) if sizes is None else tuple(size or "?" for size in sizes)
+    return Port(port.name, element if element in range(len(ELEMENT_NAMES)) else OBJECT, shape, 0, (), default)
 
 
 def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Interface:
@@ -106,9 +120,10 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
     ports = {port.name: port for port in source.proto.graph.input}
     if unknown := [name for name in options().shapes if name not in ports]:
         raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")
+    reads_objects = any(node.op.name in READ_FROM_OBJECTS for each in graph.graphs() for node in each.nodes)
     for value in graph.inputs:
         if value.constant is None:
-            argument = _declare(ports[value.name], tolerant)
+            argument = _declare(ports[value.name], reads_objects)
         elif source.proto.ir_version >= 4:
             argument = Value(value.type, value.name)
             interface.defaults[argument] = value.constant
@@ -118,6 +133,11 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
         if argument is not value:
             interface.axes[argument] = argument.shape
     interface.inputs = sorted(interface.axes, key=lambda value: value in interface.defaults)
+    if not tolerant and (names := [value.name for value in interface.inputs if value.element == UNKNOWN]):
+        inputs = [
+            _outline_port(ports[value.name], 0 if value in interface.defaults else -1) for value in interface.inputs
+        ]
+        raise UnknownRank(names, outline_of(inputs, [*map(_outline_port, source.proto.graph.output)], metadata))
     builder().sources = ("the inputs",)
     named: dict[str, Dim] = {}
     for value, axes in interface.axes.items():  # unlike a file's names, the caller's do mean equal sizes

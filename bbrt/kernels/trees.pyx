@@ -191,7 +191,8 @@ cdef void add_leaves(const Node* nodes, const Call* call, Scratch scratch, Py_ss
     cdef const Forest* forest = <Forest*>call.plan
     cdef const Operand* table = &call.operands[WEIGHTS]
     cdef uint32_t[::1] first_targets = borrow(<uint32_t*>call.operands[FIRST_TARGETS].data, table.shape[0])
-    cdef size_t width = table.shape[1], last_leaf = table.shape[0] - 1, last_target = forest.targets - width, leaf, index
+    cdef size_t width = table.shape[1], last_leaf = table.shape[0] - 1, last_target = forest.targets - width
+    cdef size_t leaf, index
     cdef int aggregate = forest.aggregate
     cdef Py_ssize_t walk
     cdef double* totals

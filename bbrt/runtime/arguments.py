@@ -7,7 +7,8 @@ import numpy as np
 
 from bbrt.errors import InputError, RunError
 from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program
-from bbrt.runtime.host import Host, storage_dtype
+from bbrt.runtime.containers import admit
+from bbrt.runtime.host import Host, Hosting, storage_dtype
 
 LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds still fit an int64
 
@@ -44,7 +45,7 @@ def check_feed(program: Program, feed: Any) -> dict[str, Any]:
 
 def default_of(program: Program, port: Port) -> np.ndarray:
     stored = program.constants[port.default].reshape(-1).view(storage_dtype(port.element))
-    return (Host(program).open(STRING, stored) if port.element == STRING else stored).reshape(port.shape)  # type: ignore[arg-type]
+    return (Host(Hosting(program)).open(STRING, stored) if port.element == STRING else stored).reshape(port.shape)  # type: ignore[arg-type]
 
 
 def check_output_names(program: Program, names: Any) -> list[str]:
@@ -120,12 +121,21 @@ def _as_numbers(port: Port, array: np.ndarray, by_value: bool) -> np.ndarray:
     return converted
 
 
+def _is_by_value(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
+
+
+def _as_tensor(port: Port, value: Any) -> np.ndarray:
+    if port.element == STRING:
+        return _as_strings(port, value)
+    return _as_numbers(port, as_array(port, value), _is_by_value(value))
+
+
 def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.ndarray:
     """A contiguous, aligned array of the port's type and rank."""
     if host and port.element == OBJECT:
-        return host.handles(OBJECT, value)
+        return host.input_handle(admit(port.name, port.container, value, _as_tensor))
     array = _as_strings(port, value) if port.element == STRING else as_array(port, value)
-    by_value = isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
     if (size := array.size * port.dtype.itemsize) > max_memory and (
         array.dtype != port.dtype or not array.flags.c_contiguous
     ):
@@ -133,7 +143,7 @@ def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.nd
     try:
         if max(array.shape, default=0) > MAX_AXIS:
             raise wrong_shape(port, array)
-        array = array if port.element == STRING else _as_numbers(port, array, by_value)
+        array = array if port.element == STRING else _as_numbers(port, array, _is_by_value(value))
         if array.ndim != len(port.shape):
             raise wrong_shape(port, array)
         return (

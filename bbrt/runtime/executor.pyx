@@ -18,7 +18,7 @@ import numpy as np
 from bbrt.errors import InputError, ModelError, RunError
 from bbrt.program import MAX_AXIS
 from bbrt.runtime import arguments
-from bbrt.runtime.host import Host, storage_dtype
+from bbrt.runtime.host import Host, Hosting, storage_dtype
 
 cnp.import_array()
 
@@ -172,8 +172,8 @@ cdef class Binding:
         cdef cnp.ndarray array = self.make_output(arena, given)
         memcpy(array.data, region.data, cnp.PyArray_NBYTES(array))
         try:
-            return host.open(self.port.element, array) if self.holds_handles else array
-        except (IndexError, ValueError):
+            return host.output(self.port.element, array) if self.holds_handles else array
+        except (LookupError, ValueError):
             raise ModelError(f"the op list is damaged: output {self.name!r} refers to no object") from None
 
 
@@ -185,6 +185,7 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
+    cdef object hosting
     cdef bint needs_host, has_extensions
 
     def __init__(self, program, int threads, max_memory=None):
@@ -205,6 +206,7 @@ cdef class Executor:
             raise ModelError(f"the op list is damaged: {error}") from error
         self.output_positions = {port.name: index for index, port in enumerate(program.outputs)}
         self.required_count = sum([port.default < 0 for port in program.inputs])
+        self.hosting = Hosting(program)
         self.needs_host = "host" in program.kernels or any(
             [binding.holds_handles for binding in self.input_bindings + self.output_bindings])
 
@@ -367,7 +369,7 @@ cdef class Executor:
         cdef Py_ssize_t index
         cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
         if self.needs_host:
-            host, values = Host(self.program), list(values)  # handles would mean nothing to a second attempt
+            host, values = Host(self.hosting), list(values)  # handles would mean nothing to a second attempt
         for index in range(len(values)):
             binding = <Binding>self.input_bindings[index]
             if not binding.is_ready(values[index]) and not binding.can_grow(values[index]):

@@ -1,19 +1,23 @@
 """Host instructions, and the Python objects that a run refers to by handle.
 
 A host function is named `family.function`, and is that public function of the module `bbrt.runtime.hosted.family`,
-listed in its `__all__`. It takes arrays and objects, and returns a tuple with one result per output.
+listed in its `__all__`. It takes arrays and objects, and returns a tuple with one result per output. A class in its
+place is built once per model from the instruction's keywords, and its instance is called.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from bbrt.errors import ModelError, RunError
 from bbrt.program import OBJECT, STRING, Program, dtype_of
+from bbrt.runtime.containers import release
 
 Operands = list[tuple[int, np.ndarray]]  # element type, and a view of the arena that is valid during the call
 
@@ -31,38 +35,82 @@ def find_function(name: str) -> Callable[..., tuple[Any, ...]]:
     raise ModelError(f"there is no host function {name!r}")
 
 
+class Hosting:
+    """What all the runs of one program share."""
+
+    def __init__(self, program: Program) -> None:
+        self.strings, self._calls = program.strings, program.host_calls
+        self._functions: dict[int, Callable[..., tuple[Any, ...]]] = {}
+
+    @functools.cached_property
+    def string_handles(self) -> dict[str, int]:
+        return {text: handle for handle, text in enumerate(self.strings)}
+
+    def function(self, index: int) -> Callable[..., tuple[Any, ...]]:
+        if index not in self._functions:
+            name, keywords = self._calls[index]
+            found = find_function(name)
+            self._functions[index] = (
+                found(**keywords) if isinstance(found, type) else functools.partial(found, **keywords)
+            )
+        return self._functions[index]
+
+
 class Host:
     """The objects of one run. Equal strings share a handle, so kernels can move and compare them."""
 
-    def __init__(self, program: Program) -> None:
-        self._calls = program.host_calls
-        self._strings = list(program.strings)
-        self._string_handles = {text: handle for handle, text in enumerate(self._strings)}
-        self._objects: list[Any] = []
+    def __init__(self, hosting: Hosting) -> None:
+        self._hosting = hosting
+        self._strings: list[str] = []  # their handles follow those of the program's own
+        self._string_handles: dict[str, int] = {}
+        self._objects: dict[int, Any] = {}
+        self._numbers = itertools.count()
+        self._inputs: list[int] = []
+        self._kept = 0
 
     def _intern(self, text: str) -> int:
-        handle = self._string_handles.setdefault(text, len(self._strings))
-        if handle == len(self._strings):
-            self._strings.append(text)
+        self._string_handles[text] = handle = self._hosting.string_handles.get(
+            text, len(self._hosting.strings) + len(self._strings)
+        )
+        self._strings.append(text)
         return handle
 
     def handles(self, element: int, value: Any) -> np.ndarray:
         if element == OBJECT:
-            self._objects.append(value)
-            return np.array(len(self._objects) - 1, np.int64)
-        strings = np.asarray(value, dtype=object)
-        return np.array([self._intern(text) for text in strings.flat], np.int64).reshape(strings.shape)
+            self._objects[handle := next(self._numbers)] = value
+            return np.array(handle, np.int64)
+        strings, known = np.asarray(value, dtype=object), self._string_handles
+        found = [known[text] if text in known else self._intern(text) for text in strings.ravel().tolist()]
+        return np.array(found, np.int64).reshape(strings.shape)
+
+    def input_handle(self, value: Any) -> np.ndarray:
+        handle = self.handles(OBJECT, value)
+        self._inputs.append(handle.item())
+        return handle
 
     def open(self, element: int, array: np.ndarray) -> Any:
         if element == OBJECT:
             return self._objects[array.item()]
-        if element == STRING:
-            return np.array([self._strings[handle] for handle in array.ravel().tolist()], object).reshape(array.shape)
-        return array.copy()
+        if element != STRING:
+            return array.copy()
+        fixed, added, count = self._hosting.strings, self._strings, len(self._hosting.strings)
+        texts = [fixed[handle] if handle < count else added[handle - count] for handle in array.ravel().tolist()]
+        return np.array(texts, object).reshape(array.shape)
+
+    def output(self, element: int, array: np.ndarray) -> Any:
+        return release(self.open(element, array)) if element == OBJECT else self.open(element, array)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether enough objects were made since `keep_only` to call it again, as a loop needs."""
+        return len(self._objects) > 2 * self._kept + 4
+
+    def keep_only(self, handles: Iterable[int]) -> None:
+        self._objects = {key: self._objects[key] for key in (*self._inputs, *handles) if key in self._objects}
+        self._kept = len(self._objects)
 
     def call(self, index: int, inputs: Operands, outputs: Operands) -> None:
-        name, keywords = self._calls[index]
-        results = find_function(name)(*(self.open(element, array) for element, array in inputs), **keywords)
+        results = self._hosting.function(index)(*(self.open(element, array) for element, array in inputs))
         for (element, target), result in zip(outputs, results, strict=True):
             array = self.handles(element, result) if element in (OBJECT, STRING) else np.asarray(result)
             if array.shape != target.shape:

@@ -5,7 +5,7 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from bbrt.kernels.kernel cimport MAX_RANK, Call, Failure, Operand, mismatch
+from bbrt.kernels.kernel cimport MAX_RANK, OBJECT, Call, Failure, Operand, mismatch
 from bbrt.runtime.arena cimport (
     APPEND, BIND, HOST, JUMP, KERNEL, LOOP, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction, Region, set_register,
 )
@@ -141,6 +141,22 @@ cdef cnp.ndarray view_of(Instruction* instruction, int index):
         cnp.NPY_ARRAY_WRITEABLE if index >= instruction.call.input_count else 0)
 
 
+cdef set handles_in_memory(Arena arena):
+    """What lies wherever an instruction keeps an object: every handle that is still needed, and some stale words."""
+    cdef set handles = set()
+    cdef Instruction* instruction
+    cdef Region* region
+    cdef Py_ssize_t position, offset
+    cdef int index
+    for position in range(arena.instruction_count):
+        instruction = &arena.instructions[position]
+        for index in range(instruction.call.input_count + instruction.call.output_count):
+            region, offset = instruction.places[index].region, instruction.places[index].offset
+            if instruction.call.operands[index].type == OBJECT and 0 <= offset <= region.capacity - 8:
+                handles.add((<int64_t*>(region.data + offset))[0])
+    return handles
+
+
 cdef int call_host(Arena arena, object host, Py_ssize_t position) except -1:
     cdef Instruction* instruction = &arena.instructions[position]
     cdef int inputs = instruction.call.input_count
@@ -151,6 +167,8 @@ cdef int call_host(Arena arena, object host, Py_ssize_t position) except -1:
     except Exception as error:
         cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise RunError(f"{arena.program.sources[position]}: {cause}") from error
+    if host.is_crowded:
+        host.keep_only(handles_in_memory(arena))
     return 0
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import ModelError
+from bbrt.runtime.deferred import DeferredModel, UnknownRank
 from bbrt.runtime.encoding import decode
 from bbrt.runtime.file import File, is_bbrt
 from bbrt.runtime.mapping import map_file
@@ -111,7 +112,16 @@ def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: i
     graph = embedding.recover(saved) if saved else embedding.read_model(source)
     if entry:
         entry.depend_on(graph.data_files)
-    program, origin = embedding.compile_with_origin(graph, options)
+    try:
+        program, origin = embedding.compile_with_origin(graph, options)
+    except UnknownRank as unknown:
+        graph.blocks = [block.copy() for block in graph.blocks]  # the file may change before the first call
+
+        def with_ranks(shapes: Shapes) -> Model:
+            compiled = embedding.compile_with_origin(graph, options | {"shapes": {**options["shapes"], **shapes}})
+            return Model(compiled[0], threads, max_memory)
+
+        return DeferredModel(unknown, with_ranks, thread_count(threads))
     if entry and (stored := entry.store(program, origin)):
         return Model(stored.program(), threads, max_memory, stored.origin)
     program, origin = embedding.detach(graph, program, origin, may_use_disk=path is not None)

@@ -9,6 +9,7 @@ from onnx_cases import assert_matches
 
 import bbrt
 import bbrt.backend
+from bbrt.runtime.deferred import DeferredModel
 
 REMAINING = tomllib.loads(Path(__file__).with_name("remaining.toml").read_text())
 
@@ -22,8 +23,13 @@ def check(prepared, case):
 def test_case(case_name, case, request, tmp_path_factory):
     if case_name in REMAINING:
         request.applymarker(pytest.mark.xfail(reason=REMAINING[case_name], strict=True))
-    prepared = bbrt.backend.prepare(onnx.load_from_string(case.model))
+    model = onnx.load_from_string(case.model)
+    prepared = bbrt.backend.prepare(model)
     check(prepared, case)
+    if isinstance(prepared.model, DeferredModel):  # saving needs the ranks that the model leaves out
+        inputs = zip(prepared.model.inputs, case.data_sets[0][0])
+        shapes = {port.name: [None] * (value[0] if isinstance(value, list) else value).ndim for port, value in inputs}
+        prepared = bbrt.backend.prepare(model, shapes=shapes)
     path = tmp_path_factory.getbasetemp() / "case.bbrt"
     prepared.model.save(path)
     check(bbrt.backend.BackendRep(bbrt.load(path)), case)

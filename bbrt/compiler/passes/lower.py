@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from bbrt.compiler.ir import UNKNOWN, Graph, Node, Operation, Value
 from bbrt.compiler.passes.captures import lift_captures
 from bbrt.compiler.passes.expand import expand, expand_node
 from bbrt.compiler.passes.validate import check_arity, unsupported, validate
-from bbrt.compiler.primitives.control import RanksDiffer, branch
+from bbrt.compiler.primitives.control import RanksDiffer, branch, only_arm
 from bbrt.compiler.reading import Source
 from bbrt.compiler.registry import operator_of, schema_of
 from bbrt.errors import ModelError
 
 MAX_FORKS = 64  # how many times what follows an If may be compiled once for each arm
+Rest = tuple[tuple[Graph, int], ...]  # the Ifs whose arms are being lowered with what follows them, outermost first
 
 
 @functools.cache
@@ -74,14 +75,17 @@ class Lowering:
     def __init__(self, tolerant: bool = False) -> None:
         self.tolerant = tolerant
         self.values: dict[Value, Value] = {}
-        self.forks = 0
+        self.main: Graph | None = None
+        self.path: tuple[tuple[Node, bool], ...] = ()  # the arm taken at each fork so far
+        self.forks: dict[Hashable, dict[bool, ModelError]] = {}  # by path and node: the error of each arm that failed
 
     def value(self, value: Any) -> Any:
         if value is not None and value not in self.values and value.constant is not None:
             self.values[value] = constant(value.constant, value.element)
         return self.values.get(value, value)
 
-    def lower(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    def lower(self, graph: Graph, arguments: Sequence[Value], rest: Rest = ()) -> list[Value]:
+        self.main = self.main or graph
         required = [value for value in graph.inputs if value.constant is None]
         parameters = required if len(arguments) == len(required) else graph.inputs
         if len(arguments) != len(parameters):
@@ -90,38 +94,58 @@ class Lowering:
         self.values.update((inner, self.value(outer)) for outer, inner in graph.captures)
         sources = builder().sources
         try:
-            return self.lower_from(graph, 0)
+            return self.lower_from(graph, 0, rest)
         finally:
             builder().sources = sources
 
-    def lower_from(self, graph: Graph, start: int) -> list[Value]:
+    def lower_from(self, graph: Graph, start: int, rest: Rest) -> list[Value]:
         for position in range(start, len(graph.nodes)):
             node = graph.nodes[position]
             builder().sources = node.sources
             try:
                 self.values.update(zip(node.outputs, self.lower_node(node)))
             except RanksDiffer as error:
-                if node.op.name != "If" or self.forks >= MAX_FORKS:
+                if node.op.name != "If":
                     raise ModelError(f"{node.sources[0]}: {error}") from None
-                return self.fork(graph, position)
+                return self.fork(graph, position, rest)
             except ModelError as error:
                 raise ModelError(f"{node.sources[0]}: {error}") from error.__cause__
             except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
                 found = [self.value(value) for value in node.inputs]
                 raise ModelError(f"{node.sources[0]}: it is not valid on {found} ({error!r})") from error
-        return [self.value(value) for value in graph.outputs]
+        outputs = [self.value(value) for value in graph.outputs]
+        if not rest:
+            return outputs
+        outer, position = rest[-1]
+        self.values.update(zip(outer.nodes[position].outputs, outputs))
+        return self.lower_from(outer, position + 1, rest[:-1])
 
-    def fork(self, graph: Graph, position: int) -> list[Value]:
-        """Lowers the rest of a graph inside each arm of an If, since the arms' results differ in rank."""
-        node = graph.nodes[position]
-        self.forks += 1
+    def fork(self, graph: Graph, position: int, rest: Rest) -> list[Value]:
+        """Lowers what follows an If inside each of its arms, since their results differ in rank."""
+        node, path, rest = graph.nodes[position], self.path, (*rest, (graph, position))
+        failures = self.forks.setdefault((path, node), {})
+        if len(self.forks) > MAX_FORKS:
+            raise RanksDiffer(f"over {MAX_FORKS} paths through its Ifs give values of different ranks") from None
 
-        def arm_and_rest(name: str) -> list[Value]:
-            self.values.update(zip(node.outputs, self.lower(node.attributes[name], [])))
-            return self.lower_from(graph, position + 1)
+        def arm_and_rest(taken: bool) -> list[Value]:
+            self.path = (*path, (node, taken))
+            try:
+                return self.lower(node.attributes["then_branch" if taken else "else_branch"], [], rest)
+            except RanksDiffer:
+                raise
+            except ModelError as error:
+                failures[taken] = error
+                raise
+            finally:
+                self.path = path
 
         condition = self.value(node.inputs[0])
-        return branch(condition, lambda: arm_and_rest("then_branch"), lambda: arm_and_rest("else_branch"))
+        # `branch` lowers a sole survivor twice, which would double the time for each such If in a row.
+        if len(failures) == 1:
+            ((failed, error),) = failures.items()
+            if only_arm(condition, not failed, error):
+                return arm_and_rest(not failed)
+        return branch(condition, lambda: arm_and_rest(True), lambda: arm_and_rest(False), rest[0][0] is self.main)
 
     def lower_node(self, node: Node) -> list[Value]:
         if self.tolerant and self.is_unknown(node):

@@ -9,9 +9,10 @@ from bbrt.compiler.building import builder, building, each_output, given_types, 
 from bbrt.compiler.checks import require, requirement, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim, Symbol
-from bbrt.compiler.elements import BOOL, INT64
+from bbrt.compiler.elements import BOOL, INT64, OBJECT
 from bbrt.compiler.ir import Graph, Type, Value
 from bbrt.compiler.passes.captures import lift
+from bbrt.compiler.primitives.objects import covering, pack
 from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
 from bbrt.compiler.primitives.views import reshape
 from bbrt.errors import ModelError
@@ -78,7 +79,25 @@ def _failing_arm(error: ModelError) -> Graph:
     return subgraph(fail)
 
 
-def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
+def only_arm(condition: Value, taken: bool, error: ModelError) -> bool:
+    """Requires that the other arm, which has this error, is not taken. False if only data can tell."""
+    known = _known(_scalar(condition, BOOL, "the condition"))
+    if known is not None:
+        require(known if taken else dims.equal(known, 0), "this branch cannot run: {0}", error)
+    return known is not None
+
+
+def _pack_unlike_outputs(first: Graph, second: Graph) -> None:
+    for index, (a, b) in enumerate(zip(first.outputs, second.outputs)):
+        if a.rank != b.rank or (a.element == OBJECT) != (b.element == OBJECT):
+            for arm in (first, second):
+                with building() as inner:
+                    arm.outputs[index] = pack(arm.outputs[index])
+                arm.nodes += inner.nodes
+
+
+def branch(condition: Value, if_true: Body, if_false: Body, ends_model: bool = False) -> list[Value]:
+    """If the results are the model's outputs, their ranks may differ: they then leave as objects."""
     condition = _scalar(condition, BOOL, "the condition")
     known = _known(condition)
     if isinstance(known, int):
@@ -96,10 +115,10 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
     errors = [arm for arm in arms if isinstance(arm, ModelError)]
     if not survivors:
         raise errors[0]
-    if errors and known is not None:
-        taken = arms[0] is survivors[0]
-        require(known if taken else dims.equal(known, 0), "this branch cannot run: {0}", errors[0])
-        return list(if_true() if taken else if_false())
+    if errors and only_arm(condition, arms[0] is survivors[0], errors[0]):
+        return list(if_true() if arms[0] is survivors[0] else if_false())
+    if ends_model and not errors:
+        _pack_unlike_outputs(*survivors)
 
     first, second = survivors[0].outputs, survivors[-1].outputs
     require(len(first) == len(second), "the branches give {0} and {1} values", len(first), len(second))
@@ -113,7 +132,7 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
             if size != other or _is_newer(size, first_inner):
                 merged.append((fresh_symbol(), index, axis))
                 shape[axis] = merged[-1][0].size
-        types.append(Type(a.element, shape, a.container or b.container))
+        types.append(Type(a.element, shape, covering(a.container, b.container)))
     graphs = [arm if isinstance(arm, Graph) else _failing_arm(arm) for arm in arms]
     return branched(condition, if_true=graphs[0], if_false=graphs[1], types=tuple(types), merged=tuple(merged))
 
@@ -145,6 +164,7 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
     condition = constant(True) if condition is None else _scalar(condition, BOOL, "the condition")
     first_inner = fresh_symbol().serial
     shapes = [list(value.shape) for value in initial]
+    containers = [value.container for value in initial]
     varying: dict[tuple[int, int], Symbol] = {}
 
     def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
@@ -155,12 +175,14 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
 
     settled = False
     while not settled:  # each round opens the axes that the last one saw change
-        types = [Type(value.element, tuple(shape), value.container) for value, shape in zip(initial, shapes)]
+        types = [Type(value.element, tuple(shape), kind) for value, shape, kind in zip(initial, shapes, containers)]
         graph = subgraph(iteration, [Type(INT64, ()), Type(BOOL, ()), *types])
         settled = True
         for index, (before, after) in enumerate(zip(graph.inputs[2:], graph.outputs[1:])):
             alike = (before.element, before.rank) == (after.element, after.rank)
             require(alike, "a carried value changes from {0} to {1}", before, after)
+            containers[index] = covering(before.container, after.container)
+            settled = settled and containers[index] == before.container
             for axis, (size, other) in enumerate(zip(before.shape, after.shape)):
                 if size != other and (index, axis) not in varying:
                     varying[index, axis] = fresh_symbol()
@@ -170,6 +192,7 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
     count = _known(limit) if _known(condition) == 1 == _known(graph.outputs[0]) else None
     trips = fresh_symbol() if items and count is None else None
     for index, item in enumerate(items, len(initial)):
+        require(item.element != OBJECT, "a scan output must be a tensor")
         shape = [trips.size if trips else dims.maximum(count, 0), *item.shape]  # type: ignore[arg-type]
         for axis, size in enumerate(item.shape, 1):
             if _is_newer(size, first_inner):
