@@ -3,7 +3,7 @@
 MEAN and VARIANCE are folded as sums, and left to the caller to divide.
 """
 from bbrt.kernels.lanes cimport (
-    constant, exponential, extreme, first_lanes, get, greater_of, lane_count, lanes, lesser_of, magnitude, put,
+    constant, exponential, extreme, first_lanes, get, greater_of, if_zero, lane_count, lanes, lesser_of, magnitude, put,
 )
 from bbrt.kernels.simd cimport LANES, exchange, vf
 from bbrt.reduction_kinds cimport Reduction
@@ -13,6 +13,10 @@ cdef enum:
     # The longest stretches that are added up in order. Longer ones go in pieces, which keeps rounding errors small.
     RUN_LIMIT = 256 * LANES
     ROW_LIMIT = 64
+
+cdef enum:  # further kinds: the two parts of SUM_OF_EXPONENTIALS, where adding them would round the smaller away
+    MATCHES = 100  # how many elements equal the centre
+    OTHER_EXPONENTIALS
 
 
 cdef inline lanes identity(int kind, lanes* memory) noexcept nogil:
@@ -39,6 +43,10 @@ cdef inline lanes absorb(int kind, lanes partial, lanes x, lanes centre) noexcep
         return partial + (x - centre) * (x - centre)
     if kind == Reduction.SUM_OF_EXPONENTIALS:
         return partial + exponential(x - centre)
+    if kind == MATCHES:
+        return if_zero(x - centre, partial + constant(&x, 1), partial)
+    if kind == OTHER_EXPONENTIALS:
+        return if_zero(x - centre, partial, partial + exponential(x - centre))
     return merge(kind, partial, x)
 
 

@@ -7,8 +7,8 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT64_MAX,
 
 from bbrt.kernels cimport maths
 from bbrt.kernels.simd cimport (
-    LANES, choose, first_lane, is_less, lane_numbers, load, load_part, maximum, minimum, splat, square_root, store,
-    store_part, to_floats, vf,
+    LANES, choose, first_lane, is_equal, is_less, lane_numbers, load, load_part, maximum, minimum, splat, square_root,
+    store, store_part, to_floats, vf,
 )
 
 ctypedef fused lanes:
@@ -96,6 +96,13 @@ cdef inline lanes first_lanes(lanes value, Py_ssize_t count, lanes others) noexc
         return value
 
 
+cdef inline lanes if_zero(lanes x, lanes then, lanes otherwise) noexcept nogil:
+    if lanes is vf:
+        return choose(is_equal(x, splat(0)), then, otherwise)
+    else:
+        return then if x == 0 else otherwise
+
+
 cdef inline lanes greater_of(lanes a, lanes b) noexcept nogil:
     """NaN if either is."""
     if lanes is vf:
@@ -126,11 +133,12 @@ cdef inline lanes exponential(lanes x) noexcept nogil:
         return <lanes>math.exp(x)
 
 
-cdef inline real_lanes logarithm(real_lanes x) noexcept nogil:
+cdef inline real_lanes log_of_one_plus(real_lanes x) noexcept nogil:
+    cdef real_lanes rounded = x + constant(&x, 1)
     if real_lanes is vf:
-        return maths.log(x)
+        return maths.log(rounded) + (x - (rounded - splat(1))) / rounded
     else:
-        return math.log(x)
+        return math.log1p(x)
 
 
 cdef inline real_lanes root(real_lanes x) noexcept nogil:

@@ -7,12 +7,12 @@ from libc.stdint cimport int64_t
 
 from bbrt._kernels cimport register
 from bbrt.kernels.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
-from bbrt.kernels.folds cimport RUN_LIMIT, fold_columns, fold_run, merge_lanes
+from bbrt.kernels.folds cimport MATCHES, OTHER_EXPONENTIALS, RUN_LIMIT, absorb, fold_columns, fold_run, merge_lanes
 from bbrt.kernels.kernel cimport (
     FLOAT32, Call, Failure, Operand, ceiling_divide, mismatch, real_parameter, same_shape,
 )
 from bbrt.kernels.lanes cimport (
-    at, constant, exponential, first_lanes, get, lane_count, logarithm, put, put_one, real_lanes, root,
+    at, constant, exponential, first_lanes, get, lane_count, log_of_one_plus, put, put_one, real_lanes, root,
 )
 from bbrt.kernels.simd cimport LANES, vf
 from bbrt.reduction_kinds cimport Reduction
@@ -73,10 +73,10 @@ cdef inline real_lanes exponentiate(real_lanes* y, real_lanes* x, Py_ssize_t len
 
 cdef inline real_lanes add_up(int kind, real_lanes* y, real_lanes* x, Py_ssize_t length,
                               real_lanes centre) noexcept nogil:
-    """A row's sum of one `kind`. Exponentials are also written to `y`, unless it is NULL."""
+    """A row's sum of one `kind`. Exponentials are also written to `y`."""
     if length > RUN_LIMIT:
         return add_up_halves(kind, y, x, length, centre)
-    if kind == Reduction.SUM_OF_EXPONENTIALS and y != NULL:
+    if kind == Reduction.SUM_OF_EXPONENTIALS:
         return exponentiate(y, x, length, centre)
     return fold_run(kind, x, length, centre)
 
@@ -86,11 +86,15 @@ cdef real_lanes add_up_halves(int kind, real_lanes* y, real_lanes* x, Py_ssize_t
     cdef Py_ssize_t half = ceiling_divide(length, 2 * RUN_LIMIT) * RUN_LIMIT
     if length > RUN_LIMIT:
         return (add_up_halves(kind, y, x, half, centre)
-                + add_up_halves(kind, at(y, half) if y != NULL else y, at(x, half), length - half, centre))
+                + add_up_halves(kind, at(y, half), at(x, half), length - half, centre))
     if kind == Reduction.SUM:
         return add_up(Reduction.SUM, y, x, length, centre)
     if kind == Reduction.VARIANCE:
         return add_up(Reduction.VARIANCE, y, x, length, centre)
+    if kind == MATCHES:
+        return add_up(MATCHES, y, x, length, centre)
+    if kind == OTHER_EXPONENTIALS:
+        return add_up(OTHER_EXPONENTIALS, y, x, length, centre)
     return add_up(Reduction.SUM_OF_EXPONENTIALS, y, x, length, centre)
 
 
@@ -103,7 +107,8 @@ cdef inline void finish_softmax(bint logarithmic, real_lanes* y, real_lanes* x, 
 
 
 cdef inline real_lanes adjustment_for(bint logarithmic, real_lanes total) noexcept nogil:
-    return logarithm(total) if logarithmic else constant(&total, 1) / total
+    """For logarithms, `total` leaves out one peak's 1, so that a probability near 1 keeps its digits."""
+    return log_of_one_plus(total) if logarithmic else constant(&total, 1) / total
 
 
 cdef inline void softmax_of_rows(bint logarithmic, real_lanes* y, real_lanes* x, Py_ssize_t rows,
@@ -111,13 +116,16 @@ cdef inline void softmax_of_rows(bint logarithmic, real_lanes* y, real_lanes* x,
     cdef real_lanes peaks[TASK_ROWS]
     cdef real_lanes adjustments[TASK_ROWS]
     cdef real_lanes peak, adjustment
-    cdef real_lanes* target
     cdef Py_ssize_t row, index, end, width = lane_count(x)
     for row in range(rows):
         peaks[row] = fold_run(Reduction.MAXIMUM, at(x, row * length), length, constant(x, 0))
     for row in range(rows):
-        target = <real_lanes*>NULL if logarithmic else at(y, row * length)
-        adjustments[row] = add_up(Reduction.SUM_OF_EXPONENTIALS, target, at(x, row * length), length, peaks[row])
+        index = row * length
+        if logarithmic:
+            adjustment = add_up(MATCHES, y, at(x, index), length, peaks[row]) - constant(x, 1)
+            adjustments[row] = adjustment + add_up(OTHER_EXPONENTIALS, y, at(x, index), length, peaks[row])
+        else:
+            adjustments[row] = add_up(Reduction.SUM_OF_EXPONENTIALS, at(y, index), at(x, index), length, peaks[row])
     for row in range(rows):
         adjustments[row] = adjustment_for(logarithmic, adjustments[row])
     for row in range(rows):
@@ -131,29 +139,36 @@ cdef inline void softmax_of_rows(bint logarithmic, real_lanes* y, real_lanes* x,
 
 cdef void softmax_of_columns(bint logarithmic, real_lanes* y, real_lanes* x, Py_ssize_t rows, Py_ssize_t columns,
                              Py_ssize_t stride) noexcept nogil:
-    cdef double memory[3][TASK_COLUMNS]
+    cdef double memory[4][TASK_COLUMNS]
     cdef real_lanes* peaks = <real_lanes*>memory[0]
     cdef real_lanes* totals = <real_lanes*>memory[1]
     cdef real_lanes* lost = <real_lanes*>memory[2]  # to rounding, as in Kahan's summation
-    cdef real_lanes value, total
+    cdef real_lanes* ties = <real_lanes*>memory[3]
+    cdef real_lanes value, peak, total
     cdef Py_ssize_t row, vector, column, width = lane_count(x), vectors = ceiling_divide(columns, width)
     for column in range(vectors * width):
         put_one(peaks, column, constant(x, 0))
         put_one(totals, column, constant(x, 0))
         put_one(lost, column, constant(x, 0))
+        put_one(ties, column, constant(x, -1 if logarithmic else 0))
     fold_columns(Reduction.MAXIMUM, peaks, False, x, stride, rows, columns, x)
     for row in range(rows):
         for vector in range(vectors):
             column = vector * width
-            value = exponential(get(x, row * stride + column, columns - column) - get(peaks, column, LANES))
-            if not logarithmic:
+            value, peak = get(x, row * stride + column, columns - column), get(peaks, column, LANES)
+            if logarithmic:
+                put(ties, column, absorb(MATCHES, get(ties, column, LANES), value, peak), LANES)
+                value = absorb(OTHER_EXPONENTIALS, constant(x, 0), value, peak)
+            else:
+                value = exponential(value - peak)
                 put(y, row * stride + column, value, columns - column)
             value = value + get(lost, column, LANES)
             total = get(totals, column, LANES) + value
             put(lost, column, value - (total - get(totals, column, LANES)), LANES)
             put(totals, column, total, LANES)
     for vector in range(vectors):
-        put(totals, vector * width, adjustment_for(logarithmic, get(totals, vector * width, LANES)), LANES)
+        total = get(totals, vector * width, LANES) + get(ties, vector * width, LANES)
+        put(totals, vector * width, adjustment_for(logarithmic, total), LANES)
     for row in range(rows):
         for vector in range(vectors):
             column = vector * width

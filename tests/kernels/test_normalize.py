@@ -31,6 +31,15 @@ def test_softmax_of_special_values(dtype):
     np.testing.assert_array_equal(run_guarded("normalize.softmax", [x.T.copy()], [x.T.copy()], [0, 1, 0]).T, expected)
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_logarithms_of_probabilities_near_one_keep_their_digits(dtype):
+    x = np.array([[0, -50, -50], [-np.inf, 7, 7], [0, np.nan, 0]], dtype)
+    expected = [[-2 * np.exp(-50), -50, -50], [-np.inf, -np.log(2), -np.log(2)], [np.nan] * 3]
+    np.testing.assert_allclose(run_guarded("normalize.softmax", [x], [x], [1, 2, 1]), expected, TOLERANCES[dtype])
+    columns = run_guarded("normalize.softmax", [x.T.copy()], [x], [0, 1, 1])
+    np.testing.assert_allclose(columns.T, expected, TOLERANCES[dtype])
+
+
 @pytest.mark.parametrize("axes", [(1, 2), (1,), (2,)])
 def test_softmax_with_an_epilogue(axes):
     x, weights = np.random.default_rng(1).normal(size=(2, 3, 5, 300)).astype(np.float32)

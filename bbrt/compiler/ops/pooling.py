@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bbrt.compiler.checks import require
+from bbrt.compiler import dims
+from bbrt.compiler.checks import require, same_shape
 from bbrt.compiler.elements import FLOATS, INT8, UINT8
 from bbrt.compiler.ir import Value
 from bbrt.compiler.primitives.elementwise import absolute, cast, exp, log, sqrt, widened
+from bbrt.compiler.primitives.indexing import INDEXED, scatter
 from bbrt.compiler.primitives.pooling import KERNEL_AXES, pool, pool_indices
 from bbrt.compiler.primitives.reductions import reduce_max, reduce_mean, reduce_sum
-from bbrt.compiler.primitives.views import channels_first, channels_last
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of
+from bbrt.compiler.primitives.views import channels_first, channels_last, full, reshape
 from bbrt.compiler.primitives.windows import windows_of
 from bbrt.compiler.registry import operator
 from bbrt.reduction_kinds import Pooling
@@ -71,6 +74,27 @@ def AveragePool(
 ) -> Value:
     kind = Pooling.AVERAGE_WITH_PADDING if count_include_pad else Pooling.AVERAGE
     return pool(x, kind=kind, **_geometry(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode))
+
+
+@operator
+def MaxUnpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sizes = None,
+    pads: Sizes = None,
+) -> Value:
+    same_shape(x.shape, indices.shape, "the shapes of the values and their indices")
+    windows = windows_of(x.shape[2:], kernel_shape, strides, None, pads)
+    sizes = [
+        (count - 1) * each.stride + each.size - each.before - each.after for count, each in zip(x.shape[2:], windows)
+    ]
+    shape = [checked_size(size) for size in (sizes_of(output_shape) if output_shape else (*x.shape[:2], *sizes))]
+    require(len(shape) == x.rank, "output_shape needs {0} sizes, but has {1}", x.rank, len(shape))
+    zeros, places = full([dims.product(shape)], 0, x.element), reshape(indices, (x.size, 1))
+    return reshape(scatter(zeros, places, reshape(x, [x.size]), follows=(INDEXED,), reduction="none"), shape)
 
 
 def _norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:

@@ -7,15 +7,16 @@ import math
 from collections.abc import Callable
 
 from bbrt.compiler import dims
-from bbrt.compiler.checks import checked_axis
+from bbrt.compiler.checks import checked_axis, require
 from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import FLOAT64, FLOATS
+from bbrt.compiler.elements import BOOL, FLOAT64, FLOATS, INT64
 from bbrt.compiler.ir import Value
 from bbrt.compiler.ops.shapes import chosen_axes, without_axes
-from bbrt.compiler.primitives.elementwise import absolute, cast, equal, log, sqrt, where, widened
-from bbrt.compiler.primitives.reductions import find_extreme, log_softmax, reduce, reduce_to, softmax
+from bbrt.compiler.primitives.elementwise import absolute, cast, equal, log, logical_or, sqrt, where, widened
+from bbrt.compiler.primitives.indexing import arange
+from bbrt.compiler.primitives.reductions import find_extreme, log_softmax, reduce, reduce_sum, reduce_to, softmax
 from bbrt.compiler.primitives.sizes import sizes_of, symbolic_contents, tensor_of
-from bbrt.compiler.primitives.views import reshape
+from bbrt.compiler.primitives.views import along, reshape
 from bbrt.compiler.registry import operator
 from bbrt.reduction_kinds import Reduction
 
@@ -41,11 +42,22 @@ def _fold(flags: list[Dim], x: Value, *centre: Value, kind: Reduction) -> Value:
     return reduce(x, *centre, kind=kind, axes=axes)
 
 
+def _flags_of_open_length(axes: Value, rank: int, noop_with_empty_axes: int) -> list[Dim]:
+    """For each axis, whether it is reduced, where even the number of `axes` is unknown until the model runs."""
+    entries, every = along(axes, 0, 2), arange(0, rank)
+    hits = cast(logical_or(equal(entries, every), equal(entries, every - rank)), INT64)
+    flags = sizes_of(cast(reduce_sum(hits, [0]), BOOL), 0, 1)
+    require(dims.equal(sum(flags), axes.size), "the axes repeat, or are out of range for rank {0}", rank)
+    return [dims.select(axes.size, flag, int(not noop_with_empty_axes)) for flag in flags]
+
+
 def _reduction(name: str, function: Callable[[Fold, Value], Value]) -> None:
     def build(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
         flags: list[Dim] = [int(not noop_with_empty_axes)] * x.rank
         count = 0 if noop_with_empty_axes else x.rank
-        if axes is not None and axes.size != 0:
+        if axes is not None and keepdims and not isinstance(axes.size, int):
+            flags = _flags_of_open_length(axes, x.rank, noop_with_empty_axes)
+        elif axes is not None and axes.size != 0:
             flags, count = chosen_axes(axes, x.rank), len(sizes_of(axes))
         y = cast(function(functools.partial(_fold, flags), x), x.element)
         return y if keepdims else reshape(y, without_axes(x.shape, flags, count))
@@ -99,5 +111,13 @@ def _along_axis(name: str, function: Callable[..., Value]) -> None:
     operator(build, name=name)
 
 
+def _hardmax(x: Value, axis: int) -> Value:
+    if x.shape[axis] == 0:
+        return x
+    places = along(arange(0, x.shape[axis]), axis, x.rank)
+    return cast(equal(find_extreme(x, kind=Reduction.MAXIMUM, axis=axis), places), x.element)
+
+
+_along_axis("Hardmax", _hardmax)
 _along_axis("Softmax", softmax)
 _along_axis("LogSoftmax", log_softmax)
