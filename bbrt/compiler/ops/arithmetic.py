@@ -35,6 +35,7 @@ def _binary(name: str, function: Callable[[Value, Value], Value]) -> None:
 for _name in "Sqrt Floor Ceil Round Exp Log Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split():  # noqa: SIM905
     _unary(_name, Function[_name.upper()])
 _unary("Log1p", Function.LOG1P)
+_unary("Expm1", Function.EXPM1)
 _unary("Neg", Function.NEGATIVE)
 _unary("Abs", Function.ABSOLUTE)
 _binary("Add", elementwise.add)
