@@ -10,32 +10,19 @@ from bbrt.compiler.checks import checked_axis, require, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.elements import FLOAT32, FLOATS, INT32, INT64, UINT8
 from bbrt.compiler.ir import Value
-from bbrt.compiler.passes.lower import apply_operator
 from bbrt.compiler.primitives.compressed import times_blocks
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, equal, where
+from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
-from bbrt.compiler.primitives.quantization import dequantize, spread
+from bbrt.compiler.primitives.quantization import bit_fields, dequantize, spread
 from bbrt.compiler.primitives.sizes import tensor_of
-from bbrt.compiler.primitives.views import broadcast_to, full, replaced, reshape, slice_axis, stack
+from bbrt.compiler.primitives.views import broadcast_to, full, replaced, reshape, slice_axis
 from bbrt.compiler.registry import operator
 
 
-def _unpacked(packed: Value, bits: int, count: dims.Dim | None = None) -> Value:
-    """The first `count` fields of the last axis's bytes, lowest bits first."""
-    require(packed.element == UINT8, "expected fields packed in uint8, found {0}", packed)
-    fields = [
-        apply(Function.BITWISE_AND, apply(Function.SHIFT_RIGHT, packed, position), 2**bits - 1)
-        for position in range(0, 8, bits)
-    ]
-    whole = reshape(stack(fields, packed.rank), (*packed.shape[:-1], packed.shape[-1] * len(fields)))
-    if count is None:
-        return whole
-    same_size(packed.shape[-1], dims.ceiling_divide(count, len(fields)), "the bytes found and needed")
-    return slice_axis(whole, -1, 0, count)
-
-
-def _gather(x: Value, indices: Value, axis: int) -> Value:
-    return apply_operator("Gather", x, indices, axis=axis)[0]
+def _first_fields(packed: Value, bits: int, count: dims.Dim) -> Value:
+    same_size(packed.shape[-1], dims.ceiling_divide(count, 8 // bits), "the counts of bytes found and needed")
+    return slice_axis(bit_fields(packed, bits), -1, 0, count)
 
 
 def _shaped(x: Value, shape: tuple[int, ...], what: str) -> Value:
@@ -71,7 +58,7 @@ def MatMulNBits(
     b = _shaped(b, (N, blocks, block_size * bits // 8), "bytes")
     scales = _shaped(cast(scales, FLOAT32), (N, blocks), "scales")
     if zeros is not None and zeros.element == UINT8:
-        zeros = _unpacked(_shaped(zeros, (N, -(-blocks * bits // 8)), "zero points"), bits, blocks)
+        zeros = _first_fields(_shaped(zeros, (N, -(-blocks * bits // 8)), "zero points"), bits, blocks)
     zeros = (
         _shaped(cast(zeros, FLOAT32), (N, blocks), "zero points")
         if zeros
@@ -83,12 +70,12 @@ def MatMulNBits(
             return cast(times_blocks(x, b.constant, bits, scales.constant, zeros.constant, bias), a.element)
         y = times_blocks(x, b.constant, bits, scales.constant, zeros.constant, full((N,), 0, FLOAT32))
         return cast(y + bias, a.element)
-    integers = slice_axis(reshape(_unpacked(b, bits), (N, blocks * block_size)), 1, 0, K)
+    integers = slice_axis(reshape(bit_fields(b, bits), (N, blocks * block_size)), 1, 0, K)
     if groups is None:
         scales, zeros = (spread(each, integers, 1, block_size) for each in (scales, zeros))
     else:
         require(groups.rank == 1 and dims.at_most(K, groups.size), "g_idx, {0}, is shorter than K", groups)
-        scales, zeros = (_gather(each, slice_axis(groups, 0, 0, K), 1) for each in (scales, zeros))
+        scales, zeros = (gather(each, slice_axis(groups, 0, 0, K), axis=1) for each in (scales, zeros))
     return cast(matmul(x, swap_last_axes(dequantize(integers, scales, zeros))) + bias, a.element)
 
 
@@ -113,15 +100,15 @@ def GatherBlockQuantized(
     indices, count = cast(indices, INT64), tensor_of(np.array(data.shape[gather_axis], object), INT64)
     usable = clip(indices, -count, count - 1)
     rows = apply(Function.FLOORED_REMAINDER, usable, count)
-    integers = _gather(data, rows, gather_axis)
+    integers = gather(data, rows, axis=gather_axis)
     if packed:
-        integers = _unpacked(integers, bits)
+        integers = bit_fields(integers, bits)
 
     def picked(parameter: Value, unpacks: bool = False) -> Value:
         positions = rows / block_size if quantize_axis == gather_axis and block_size else rows
-        parameter = _gather(parameter, positions * int(parameter.shape[gather_axis] != 1), gather_axis)
+        parameter = gather(parameter, positions * int(parameter.shape[gather_axis] != 1), axis=gather_axis)
         if unpacks:
-            parameter = _unpacked(parameter, bits, scales.shape[-1])
+            parameter = _first_fields(parameter, bits, scales.shape[-1])
         if quantize_axis == gather_axis or not block_size:
             return parameter
         axis = quantize_axis + (indices.rank - 1) * (quantize_axis > gather_axis)

@@ -8,10 +8,11 @@ from typing import Any
 import ml_dtypes
 
 from bbrt.compiler.checks import require
-from bbrt.compiler.elements import FLOAT32, FLOAT64, OBJECT, STRING, bit_width
+from bbrt.compiler.elements import FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.primitives.elementwise import absolute, cast, clip
+from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.quantization import limits
 from bbrt.compiler.registry import operator
 from bbrt.program import ELEMENT_NAMES, dtype_of
 
@@ -33,6 +34,11 @@ def Cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
     elif saturate and name.startswith("float8") and x.element != to:
         largest = float(ml_dtypes.finfo(dtype_of(to)).max)
         x = clip(cast(x, FLOAT64 if x.element == FLOAT64 else FLOAT32), -largest, largest)
+    elif x.element in FLOATS and to in INTEGERS and bit_width(to) < 8:
+        # The specification leaves a float that is out of range open. ONNX's own tests expect zero.
+        lowest, highest = limits(to)
+        x = widened(x)
+        x = where(logical_and(less(lowest - 1, x), less(x, highest + 1)), x, 0)
     return cast(x, to)
 
 

@@ -115,13 +115,11 @@ def _as_scales(factor: Value) -> tuple[Value, Value] | None:
     """`factor` as a scalar times constants that vary only along the last axis."""
     if (scales := per_channel(factor)) is not None:
         return constant(1, FLOAT32), scales
-    if factor.size == 1:
-        return _scalar(factor), constant(1, FLOAT32)
     source = _under_views(factor)[0]
     for scalar, vector in either_order(source, Function.MULTIPLY) if factor.size == factor.shape[-1] else ():
-        if scalar.size == 1 and vector.constant is not None and source.size in source.shape:
+        if scalar.size == 1 and vector.constant is not None and source.size in (1, *source.shape):
             return _scalar(scalar), reshape(vector, (vector.size,))
-    return None
+    return (_scalar(factor), constant(1, FLOAT32)) if factor.size == 1 else None
 
 
 @rule(mapped, after_layouts=True)

@@ -11,9 +11,9 @@ from bbrt.compiler import dims
 from bbrt.compiler.building import builder, made_by, primitive
 from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
 from bbrt.compiler.constants import constant, scalar_of
-from bbrt.compiler.elements import FLOAT32, INT32, INTEGERS, bit_width
+from bbrt.compiler.elements import FLOAT32, INT32, INTEGERS, UINT8, bit_width
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even
+from bbrt.compiler.primitives.elementwise import apply, cast, clip, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
 from bbrt.compiler.rewriting import operands_of
@@ -91,6 +91,15 @@ def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     before, after = shape[: axis + 1], shape[axis + 1 :]
     repeated = broadcast_to(reshape(parameter, (*before, 1, *after)), (*before, block_size, *after))
     return slice_axis(reshape(repeated, replaced(shape, axis, blocks * block_size)), axis, 0, x.shape[axis])
+
+
+def bit_fields(packed: Value, bits: int, group: int = 1) -> Value:
+    """Splits the last axis's bytes into fields. Each `group` of bytes gives all its lowest fields first."""
+    require(packed.element == UINT8, "expected fields packed in uint8, found {0}", packed)
+    *outer, count = packed.shape
+    positions = constant(np.arange(0, 8, bits)[:, None], UINT8)
+    shifted = apply(Function.SHIFT_RIGHT, reshape(packed, (*outer, count // group, 1, group)), positions)
+    return reshape(apply(Function.BITWISE_AND, shifted, 2**bits - 1), (*outer, count * (8 // bits)))
 
 
 def per_column(parameter: Value, columns: dims.Dim) -> Value:

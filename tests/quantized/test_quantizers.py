@@ -1,0 +1,52 @@
+"""Models that ONNX Runtime's own quantizers write."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from support import check, kernels_of, normal, parse, with_constants
+
+
+def saved(model, folder):
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(model, folder / "float.onnx")
+    return folder / "float.onnx", folder / "quantized.onnx"
+
+
+def dynamic(model, folder, **options):
+    source, target = saved(model, folder)
+    options["extra_options"] = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(source, target, reduce_range=True, **options)
+    return onnx.load(target)
+
+
+def operators_of(model):
+    return {node.op_type for node in model.graph.node}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_encoder_layer(tmp_path, per_channel):
+    model = parse("""(int32[1, n] ids, int32[1, n] segments, int32[1, n] mask) => (y) {
+        [embed] x, lengths = com.microsoft.EmbedLayerNormalization<epsilon = 1e-5>(
+            ids, segments, words, positions, kinds, gamma, beta, mask)
+        [attend] a = com.microsoft.Attention<num_heads = 2>(x, qkv, bias, lengths)
+        [project] y = MatMul(a, w) }""")
+    tables = {"words": normal(20, 16), "positions": normal(9, 16), "kinds": normal(2, 16)}
+    with_constants(model, **tables, gamma=normal(16), beta=normal(16, seed=1))
+    with_constants(model, qkv=normal(16, 48) / 4, bias=normal(48), w=normal(16, 5))
+    model = dynamic(model, tmp_path, per_channel=per_channel)
+    assert {"QEmbedLayerNormalization", "QAttention", "MatMulInteger"} <= operators_of(model)
+    feed = {"ids": [[3, 19, 0, 7, 7]], "segments": [[0, 0, 1, 1, 1]], "mask": [[1, 1, 1, 1, 0]]}
+    compiled = check(model, {name: np.int32(rows) for name, rows in feed.items()}, tolerance=1e-4)
+    assert kernels_of(compiled).count("packed.dense_bytes") == 2
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_lstm(tmp_path, per_channel):
+    model = parse("""(float[n, 2, 6] x) => (y, h, c) {
+        [lstm] y, h, c = LSTM<hidden_size = 8, direction = "bidirectional">(x, w, r, b) }""")
+    with_constants(model, w=normal(2, 32, 6) / 3, r=normal(2, 32, 8) / 3, b=normal(2, 64))
+    model = dynamic(model, tmp_path, per_channel=per_channel)
+    assert "DynamicQuantizeLSTM" in operators_of(model)
+    check(model, {"x": normal(4, 2, 6)}, tolerance=2e-2)  # ONNX Runtime also rounds the activations to 8 bits
