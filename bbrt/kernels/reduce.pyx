@@ -13,7 +13,7 @@ from bbrt.kernels.kernel cimport (
 )
 from bbrt.kernels.lanes cimport at, get_one, lanes, put_one
 from bbrt.kernels.movement cimport copy_matrix
-from bbrt.kernels.simd cimport LANES, splat, vf
+from bbrt.kernels.simd cimport splat, vf
 from bbrt.reduction_kinds cimport Reduction
 
 
@@ -27,7 +27,9 @@ cdef extern from * nogil:
 cdef enum:
     BLOCK = 1024  # outputs
     TASK_ELEMENTS = 16384
-    STREAMS = 8  # rows of a wide block that are read side by side, few enough for the prefetcher
+    # A block's rows are read side by side: as many as stay in the first-level cache, or as the prefetcher can follow.
+    BAND_ELEMENTS = 4096
+    STREAMS = 8
     MAX_PIECES = 16
     PARTIAL_BYTES = 16384
 
@@ -45,6 +47,7 @@ cdef struct Plan:
     int itemsize
     bint by_columns
     Py_ssize_t run     # how many reduced elements lie side by side
+    Py_ssize_t band    # how many are folded in one sweep over a block's columns
     Py_ssize_t leaf    # how many are folded without halving
     Py_ssize_t block   # outputs per task
     Py_ssize_t blocks
@@ -95,7 +98,8 @@ cdef Failure plan_blocks(Call* call, const Operand* centres, int kind) noexcept 
     plan.by_columns = plan.kept.strides[plan.kept.rank - 1][0] == 1
     plan.run = plan.reduced.shape[plan.reduced.rank - 1] if plan.reduced.strides[plan.reduced.rank - 1][0] == 1 else 1
     if plan.by_columns:
-        plan.leaf, plan.block = ROW_LIMIT if width <= 4 * LANES else 2 * ROW_LIMIT, BLOCK
+        plan.leaf, plan.block = 2 * ROW_LIMIT, BLOCK
+        plan.band = min(max(BAND_ELEMENTS // width, <Py_ssize_t>STREAMS), <Py_ssize_t>ROW_LIMIT)
     else:
         plan.leaf = max(min(ROW_LIMIT * plan.run, <Py_ssize_t>RUN_LIMIT), 1)
         plan.block = min(ceiling_divide(TASK_ELEMENTS, max(plan.run, 1)), <Py_ssize_t>BLOCK)
@@ -136,8 +140,7 @@ cdef inline void fold_leaf(int kind, const Plan* plan, lanes* result, lanes* x, 
     while position < end:
         steps = min(end - position, nest.shape[last] - index[last])
         if plan.by_columns:
-            if count > 4 * LANES:
-                steps = min(steps, <Py_ssize_t>STREAMS)
+            steps = min(steps, plan.band)
             fold_columns(kind, result, position > begin, at(x, offsets[0]), nest.strides[last][0], steps, count,
                          centres)
         else:

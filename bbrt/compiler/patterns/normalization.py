@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
@@ -11,7 +12,7 @@ from bbrt.compiler.building import made_by
 from bbrt.compiler.constants import constant, scalar_of
 from bbrt.compiler.elements import FLOAT32, FLOAT64, FLOATS
 from bbrt.compiler.ir import Node, Shape, Value
-from bbrt.compiler.primitives.elementwise import mapped
+from bbrt.compiler.primitives.elementwise import mapped, multiply
 from bbrt.compiler.primitives.normalization import (
     first_row_axis,
     normalize,
@@ -72,6 +73,7 @@ def _as_variance(found: Statistic, depth: int) -> Statistic | None:
 
 def _derived(value: Value, depth: int) -> Statistic | None:
     """The statistic that an element-wise function makes of others."""
+    number: Any
     operand, number = with_scalar(value, Function.MULTIPLY)
     if operand and (found := _statistic(operand, depth)):
         count = dims.product(found.x.shape[axis] for axis in found.axes)
@@ -126,12 +128,13 @@ def _weighted(value: Value) -> list[tuple[Value, list[Value]]]:
 
 def _normalized(found: Statistic, weights: list[Value]) -> Value:
     y = normalize(found.x, axes=found.axes, epsilon=found.epsilon, centred=found.centred)
-    return math.prod(weights, start=y)  # type: ignore[type-var,call-overload]
+    return functools.reduce(multiply, weights, y)
 
 
 @rule(mapped)
 def spelled_normalization(node: Node) -> Value | None:
     """(x - mean) / deviation, or times its inverse, where a scale may already have joined either side."""
+    forms: list[tuple[Value, Value, str, list[Value]]]
     if node.attributes["function"] == Function.DIVIDE:
         forms = [(node.inputs[0], node.inputs[1], "deviation", [])]
     else:
@@ -193,7 +196,7 @@ def flattened_groups(node: Node) -> Value | None:
     return reshape(y, node.output.shape)
 
 
-def _as_rows(value: Value) -> tuple[list[Value], dict[str, object]] | None:
+def _as_rows(value: Value) -> tuple[list[Value], dict[str, Any]] | None:
     """The operands and attributes with which `normalize_rows` makes a value that nothing else needs."""
     if value.uses != 1 or value.element not in (FLOAT32, FLOAT64):
         return None
@@ -213,7 +216,7 @@ def scale_and_bias(node: Node) -> Value | None:
         for y, operand in either_order(node.output, function):
             if operand.rank and (rows := _as_rows(y)):
                 inputs, attributes = rows
-                along_rows = reduced_shape(y.shape, range(attributes["axis"]))  # type: ignore[call-overload]
+                along_rows = reduced_shape(y.shape, range(attributes["axis"]))
                 if operand.shape == along_rows and not any(each.rank for each in inputs[place:]):
                     inputs[place] = operand
                     return normalize_rows(*inputs, **attributes)
