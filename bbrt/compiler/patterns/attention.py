@@ -156,7 +156,7 @@ def spelled_out_attention(node: Node) -> Value | None:
     if not (found := _masked_scores(maker.inputs[0])):
         return None
     leading = node.output.shape[:-2]
-    if inner is not weights:
+    if (1,) * (weights.rank - inner.rank) + inner.shape != weights.shape:
         if weights.shape[:-2] != leading:
             return None
         v, leading = _with_leading(v, leading, inner.shape[:-2]), inner.shape[:-2]
