@@ -13,6 +13,7 @@ each absent if its rank is 0. The masks broadcast to [batch, heads, queries, key
     sinks      per head: one more score, of a key whose value is zero
 
 The output is [batch, queries, heads, width]. A query at place p sees keys p - left to p + right; -1 lifts a limit.
+Keys that get no weight may be skipped, so a NaN among them need not reach the output.
 """
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t
@@ -24,8 +25,8 @@ from bbrt.kernels.kernel cimport (
 )
 from bbrt.kernels.maths cimport exp_of_negative, tanh
 from bbrt.kernels.simd cimport (
-    LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, splat, store, store_part,
-    sum_lanes, to_floats, vf,
+    LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, maximum_lane, splat, store,
+    store_part, sum_lanes, to_floats, vf,
 )
 from bbrt.kernels.thin cimport THIN_ROWS, Matrix, multiply_in_place
 from bbrt.kernels.tile cimport PANEL, Product, multiply, pack_panels, start_product
@@ -43,6 +44,7 @@ cdef enum:  # guards: which rows give zeros instead of NaN
 cdef enum:
     BLOCK_ROWS = 48
     BLOCK_KEYS = 256  # the scores of a block are 48 KB
+    TRIMMED_KEYS = 64  # in shorter rows, looking for a masked end costs more than it saves
 
 cdef struct Plan:
     Py_ssize_t key_heads
@@ -98,6 +100,24 @@ cdef inline Py_ssize_t bounded(int64_t value, Py_ssize_t low, Py_ssize_t high) n
     return min(max(<Py_ssize_t>value, low), high)
 
 
+cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
+    """Leaves out the masked keys at a row's end: exporters give both padding and causality as masks."""
+    cdef Py_ssize_t last = row.last
+    cdef float greatest
+    if call.operands[SELECT].rank:
+        if plan.fill == -INFINITY and plan.mask_strides[0][3] == 1:
+            while row.last > row.first + 1 and (row.select[row.last - 1] != 0) != (call.parameters[SELECTED] != 0):
+                row.last -= 1
+    elif plan.mask_strides[1][3] == 1:
+        # A mask may hold the lowest finite number, which hides a key only while some other is not so hidden.
+        while last - LANES >= row.first:
+            greatest = maximum_lane(load(row.bias + last - LANES))
+            if not greatest < -1e37:
+                row.last = last if greatest > -1e30 else row.last
+                return
+            last -= LANES
+
+
 cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t first_row) noexcept nogil:
     cdef const Operand* inputs = call.operands
     cdef const Py_ssize_t* strides
@@ -126,6 +146,8 @@ cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t 
         row.bias = <float*>inputs[BIAS].data + batch * strides[0] + head * strides[1] + query * strides[2]
         row.first = 0 if left < 0 else max(position + query - left, 0)
         row.last = task.length if right < 0 else min(position + query + right + 1, task.length)
+        if row.last - row.first >= TRIMMED_KEYS:
+            trim(plan, call, row)
         row.greatest, row.total = -INFINITY, 0
         if inputs[SINKS].rank:
             row.greatest, row.total = floats(&inputs[SINKS])[entry(&inputs[SINKS], head)], 1

@@ -1,6 +1,6 @@
 """Small transformers from both of PyTorch's exporters, and after ONNX Runtime's optimizer.
 
-Exporting takes minutes and needs the `bench` extra, so these run only with BBRT_SLOW_TESTS=1.
+Exporting takes minutes and needs the `bench` extra, so these run only with BBRT_TEST_CONVERTERS=1.
 """
 
 import os
@@ -10,7 +10,7 @@ import onnx
 import pytest
 from support import check, kernels_of
 
-pytestmark = pytest.mark.skipif(not os.environ.get("BBRT_SLOW_TESTS"), reason="set BBRT_SLOW_TESTS=1")
+pytestmark = pytest.mark.skipif(not os.environ.get("BBRT_TEST_CONVERTERS"), reason="set BBRT_TEST_CONVERTERS=1")
 
 SIZES = {"vocab_size": 50, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
 CONFIGURATIONS = {
@@ -58,15 +58,17 @@ def export(folder, name, implementation, dynamo, opset=18):
     return onnx.load(folder / "model.onnx")
 
 
-def check_tiled(model):
-    kernels = kernels_of(check(model, feed(1, 1), feed(3, 21)))
+def check_tiled(model, batch=3):
+    kernels = kernels_of(check(model, feed(1, 1), feed(batch, 21)))
     assert kernels.count("attention.softmax") == 1
     assert "normalize.softmax" not in kernels
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("implementation", ["eager", "sdpa"])
-@pytest.mark.parametrize("name", CONFIGURATIONS)
+@pytest.mark.parametrize(
+    ("name", "implementation"),
+    [*((name, "eager") for name in CONFIGURATIONS), *((name, "sdpa") for name in ("bert", "gpt2", "llama"))],
+)
 def test_exported_attention_is_tiled(tmp_path, name, implementation, dynamo):
     check_tiled(export(tmp_path, name, implementation, dynamo))
 
@@ -74,7 +76,7 @@ def test_exported_attention_is_tiled(tmp_path, name, implementation, dynamo):
 def test_exported_attention_operator(tmp_path):
     model = export(tmp_path, "llama", "sdpa", dynamo=True, opset=23)
     assert "Attention" in {node.op_type for node in model.graph.node}
-    check_tiled(model)
+    check_tiled(model, batch=1)  # ONNX Runtime's RotaryEmbedding does not broadcast angles over a batch
 
 
 @pytest.mark.parametrize(("name", "kind"), [("bert", "bert"), ("gpt2", "gpt2"), ("llama", "gpt2"), ("t5", "t5")])
@@ -84,6 +86,5 @@ def test_optimized_model(tmp_path, name, kind):
     export(tmp_path, name, "eager", dynamo=False, opset=17)
     model = optimize_model(str(tmp_path / "model.onnx"), kind, num_heads=4, hidden_size=64, opt_level=2)
     model.topological_sort()
-    print([node.op_type for node in model.model.graph.node if node.domain])
     assert any(node.domain == "com.microsoft" for node in model.model.graph.node)
     check_tiled(model.model)

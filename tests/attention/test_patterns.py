@@ -29,7 +29,8 @@ def feed(batch, queries, keys):
 
 
 def compiled(body, outputs="y"):
-    model = parse(f"({PORTS}) => ({outputs}) {{ {body} }}")
+    alike = "kv = Concat<axis=3>(k, v) qk = Concat<axis=2>(q, k)"  # shows sizes equal, as projections of one input are
+    model = parse(f"({PORTS}) => ({outputs}) {{ {alike} {body} }}")
     with_constants(model, **{name: np.float32(number) for name, number in NUMBERS.items()})
     return kernels_of(check(model, feed(2, 7, 19), feed(1, 1, 3)))
 
@@ -37,7 +38,8 @@ def compiled(body, outputs="y"):
 TILED = {
     "plain": f"{SCORES} m = Identity(s) {END}",
     "divided scores and a bias": f"{SCORES} t = Div(s, three) m = Add(bias, t) {END}",
-    "scaled queries and keys": f"a = Mul(q, half) kt = Transpose<perm=[0,1,3,2]>(k) c = Mul(kt, three) m = MatMul(a, c) {END}",
+    "scaled queries and keys": f"""a = Mul(q, half) kt = Transpose<perm=[0,1,3,2]>(k) c = Mul(kt, three)
+        m = MatMul(a, c) {END}""",
     "keys scaled first": f"c = Mul(half, k) kt = Transpose<perm=[0,1,3,2]>(c) m = MatMul(q, kt) {END}",
     "selected": f"{SCORES} m = Where(keep, s, low) {END}",
     "filled": f"{SCORES} m = Where(keep, low, s) {END}",
@@ -75,7 +77,7 @@ def test_forms_that_are_tiled(name):
     kernels = compiled(TILED[name])
     assert "attention.softmax" in kernels
     assert "matmul.product" not in kernels
-    assert "movement.copy" not in kernels
+    assert kernels.count("movement.copy") == (name == "five axes")  # there the bias is spread over one of them
 
 
 @pytest.mark.parametrize("name", LEFT_ALONE)

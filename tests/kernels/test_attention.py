@@ -91,6 +91,15 @@ def test_guards(guard, masked, nan):
     np.testing.assert_allclose(result[:, :, 3], v.mean(axis=2), atol=1e-6)
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f").min])
+def test_masks_that_hide_the_ends_of_rows(hidden):
+    q, k, v = operands(np.random.default_rng(0), 300, 300)
+    causal = np.tri(300, dtype=bool)[None, None]
+    expected = reference(q, k, v, right=0)
+    np.testing.assert_allclose(attend(q, k, v, bias=np.where(causal, 0, hidden)), expected, atol=3e-6)
+    np.testing.assert_allclose(attend(q, k, v, ~causal, selected=False, fill=hidden), expected, atol=3e-6)
+
+
 def test_large_scores_do_not_overflow():
     q, k, v = operands(np.random.default_rng(0), 6, 600)
     best = np.argmax(q @ k.swapaxes(2, 3), axis=3)

@@ -19,6 +19,7 @@ from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.reductions import reduce_sum
 from bbrt.compiler.primitives.views import full, move_axis, reshape
 from bbrt.compiler.registry import operator
+from bbrt.errors import ModelError
 
 DOMAIN = "com.microsoft"
 EPSILON = 1e-12
@@ -111,13 +112,14 @@ def EmbedLayerNormalization(
     epsilon: float = EPSILON,
     mask_index_type: int = 1,
 ) -> list[Value]:
-    require(bool(word_embedding and position_embedding and gamma), "it needs word and position embeddings, and gamma")
+    if not (word_embedding and position_embedding and gamma):
+        raise ModelError("it needs word and position embeddings, and gamma")
     require(input_ids.rank == 2, "expected input_ids of shape [batch, tokens], found {0}", input_ids)
     require((segment_ids is None) == (segment_embedding is None), "segment ids and embeddings must come together")
     require(mask_index_type in (0, 1), "mask_index_type must be 0 or 1, not {0}", mask_index_type)
     total = gather(word_embedding, input_ids, axis=0)
     total = total + gather(position_embedding, position_ids or arange(0, input_ids.shape[1], 1), axis=0)
-    if segment_ids:
+    if segment_ids and segment_embedding:
         total = total + gather(segment_embedding, segment_ids, axis=0)
     lengths = full(input_ids.shape[:1], 0, INT32)
     if mask:

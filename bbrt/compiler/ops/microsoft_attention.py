@@ -86,7 +86,7 @@ def attend_projected(
     unidirectional: int = 0,
 ) -> list[Value]:
     """What follows the input's projection to queries, keys and values, side by side. Gives the output and present."""
-    sizes = list(qkv_hidden_sizes) or [projected.shape[-1] // 3] * 3
+    sizes: Sequence[Dim] = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
     require(len(sizes) == 3 and all(dims.is_at_most(0, size) for size in sizes), "qkv_hidden_sizes needs three sizes")
     same_size(projected.shape[-1], sum(sizes), "the weights' columns and the hidden sizes together")
     q, k, v = (split_heads(part, num_heads) for part in split(projected, -1, sizes))
@@ -263,7 +263,8 @@ def GroupQueryAttention(
     lengths = along(cast(seqlens_k, INT64), 0, 1) + 1
     starts = (lengths - tensor_of(tokens)) * tensor_of(1 - is_prompt)
     if do_rotary:
-        require(bool(cos_cache and sin_cache), "do_rotary needs cos_cache and sin_cache")
+        if not (cos_cache and sin_cache):
+            raise ModelError("do_rotary needs cos_cache and sin_cache")
         places = _token_positions(position_ids, tokens, is_prompt) if position_ids else _counted_from(starts, tokens)
         cos, sin = (gather(cache, places, axis=0) for cache in (cos_cache, sin_cache))
         q, k = (rotate(x, cos, sin, rotary_interleaved) for x in (q, k))

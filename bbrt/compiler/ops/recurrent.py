@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bbrt.compiler import dims
-from bbrt.compiler.building import made_by
 from bbrt.compiler.checks import require, same_shape, same_size
-from bbrt.compiler.constants import constant, scalar_of
+from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import INT64
 from bbrt.compiler.ir import Type, Value
@@ -17,7 +16,7 @@ from bbrt.compiler.packing import PANEL
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
-from bbrt.compiler.primitives.views import broadcasted, concatenate, full, move_axis, reshape, split, transpose
+from bbrt.compiler.primitives.views import concatenate, fill_of, full, move_axis, reshape, split, transpose
 from bbrt.compiler.registry import operator
 from bbrt.kernels.recurrent import ACTIVATIONS
 
@@ -60,11 +59,6 @@ def _padded_gates(x: Value, gates: int, size: Dim) -> Value:
     padding = full((directions, gates, dims.maximum(panels * PANEL - size, 0), *rest), 0, x.element)
     padded = concatenate(reshape(x, (directions, gates, size, *rest)), padding, axis=2)
     return reshape(padded, (directions, gates * panels, PANEL, *rest))
-
-
-def _is_zero(x: Value) -> bool:
-    node = made_by(x, broadcasted)
-    return scalar_of(node.inputs[0] if node else x) == 0
 
 
 def _recurrent(
@@ -110,7 +104,7 @@ def _recurrent(
         reshape(projected, (steps, batch, directions, gates * size)),
         swap_last_axes(_padded_gates(r, gates, size)),
         _padded_gates(recurrent_bias, gates, size),
-        *(widened(each) if each and not _is_zero(each) else constant(0, x.element) for each in (*states, peepholes)),
+        *(widened(each) if each and fill_of(each) != 0 else constant(0, x.element) for each in (*states, peepholes)),
         cast(lengths, INT64) if lengths else constant(0, INT64),
     ]
     state = Type(x.element, (directions, batch, size))

@@ -7,14 +7,13 @@ from typing import NamedTuple
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
 from bbrt.compiler.building import made_by
-from bbrt.compiler.constants import scalar_of
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Node, Shape, Value
 from bbrt.compiler.primitives.attention import Guard, Masks, Scoring, tiled_attention
 from bbrt.compiler.primitives.elementwise import equal, where
 from bbrt.compiler.primitives.products import product, swap_last_axes
 from bbrt.compiler.primitives.reductions import softmax
-from bbrt.compiler.primitives.views import broadcast_to, broadcasted, reshape, reshaped, with_rank
+from bbrt.compiler.primitives.views import broadcast_to, broadcasted, fill_of, reshape, reshaped, with_rank
 from bbrt.compiler.rewriting import either_order, operands_of, rule, with_scalar
 
 MAX_STEPS = 8  # between the first product and the softmax
@@ -30,7 +29,7 @@ class Scores(NamedTuple):
 
 def _scaled(value: Value) -> tuple[Value | None, float]:
     x, factor = with_scalar(value, Function.MULTIPLY)
-    return (x, factor) if x and 1 / MAX_SCALE <= abs(factor) <= MAX_SCALE else (None, 1.0)
+    return (x, factor) if factor and 1 / MAX_SCALE <= abs(factor) <= MAX_SCALE else (None, 1.0)
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
@@ -92,8 +91,7 @@ def _masked_scores(value: Value, steps: int = MAX_STEPS) -> Scores | None:
     if operands := operands_of(value, Function.WHERE):
         condition, if_true, if_false = operands
         for selected, x, other in ((True, if_true, if_false), (False, if_false, if_true)):
-            source = made_by(other, broadcasted)
-            fill = scalar_of(source.inputs[0] if source else other)
+            fill = fill_of(other)
             if fill is not None and (found := _masked_scores(x, steps - 1)) and not found.masks.select:
                 return _with_selection(found, condition, selected, fill)
     return _unmasked_scores(value, steps)
@@ -102,7 +100,7 @@ def _masked_scores(value: Value, steps: int = MAX_STEPS) -> Scores | None:
 def _unguarded(weights: Value) -> Value | None:
     """p, if `weights` is where(isnan(p), 0, p) and nothing else needs p."""
     match operands_of(weights, Function.WHERE):
-        case [test, zero, p] if scalar_of(zero) == 0 and operands_of(test, Function.NOT_EQUAL) == [p, p]:
+        case [test, zero, p] if fill_of(zero) == 0 and operands_of(test, Function.NOT_EQUAL) == [p, p]:
             return p if (test.uses, p.uses, p.shape) == (1, 3, weights.shape) else None
     return None
 

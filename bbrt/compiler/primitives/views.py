@@ -10,7 +10,7 @@ import numpy as np
 from bbrt.compiler import dims
 from bbrt.compiler.building import made_by, primitive
 from bbrt.compiler.checks import require, require_broadcast, same_element, same_size
-from bbrt.compiler.constants import allocate, constant, contiguous, rearrange
+from bbrt.compiler.constants import allocate, constant, contiguous, rearrange, scalar_of
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.ir import Shape, Type, Value
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
@@ -142,6 +142,13 @@ def broadcast_to(x: Value, shape: Iterable[Dim]) -> Value:
 
 def full(shape: Iterable[Dim], fill: Any, element: int) -> Value:
     return broadcast_to(constant(fill, element), shape)
+
+
+def fill_of(x: Value) -> Any:
+    """The number that every element is, if `x` is a view of a constant that holds only one; else None."""
+    while x.node and x.node.op in (transposed, reshaped, sliced, broadcasted):
+        x = x.node.inputs[0]
+    return scalar_of(x)
 
 
 def _concatenated_type(*parts: Value, axis: int) -> Type:
