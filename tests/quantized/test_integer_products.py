@@ -207,6 +207,19 @@ def test_float16_weights_stay_float16(rows):
     assert sum(array.nbytes for array in compiled.program.constants) < 1.2 * weights.nbytes
 
 
+def test_float16_weights_that_are_cast_stay_float16():
+    model = parse("(float[n, 200] x) => (y) { w = Cast<to = 1>(halves)  t = Transpose(w)  y = MatMul(x, t) }")
+    compiled = check(with_constants(model, halves=normal(100, 200, dtype=np.float16)), {"x": normal(2, 200)})
+    assert kernels_of(compiled) == ["compressed.product"]
+
+
+def test_a_quantized_table_stays_small():
+    model = parse("(int64[n] i) => (y) { table = DequantizeLinear(w, s, z)  y = Gather(table, i) }")
+    with_constants(model, w=integers(np.uint8, 300, 20), s=scales(), z=np.uint8(77))
+    compiled = check(model, {"i": np.array([299, 0, -4])}, tolerance=0)
+    assert sum(array.nbytes for array in compiled.program.constants) < 7000
+
+
 def rounded(x):
     return x.astype(ml_dtypes.bfloat16).astype(np.float32)
 

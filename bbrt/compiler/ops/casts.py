@@ -8,8 +8,9 @@ from typing import Any
 import ml_dtypes
 
 from bbrt.compiler.checks import require
-from bbrt.compiler.elements import FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width
+from bbrt.compiler.elements import FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width
 from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.origins import remember
 from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.quantization import limits
@@ -39,7 +40,10 @@ def Cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
         lowest, highest = limits(to)
         x = widened(x)
         x = where(logical_and(less(lowest - 1, x), less(x, highest + 1)), x, 0)
-    return cast(x, to)
+    y = cast(x, to)
+    if (x.element, to) == (FLOAT16, FLOAT32) and x.constant is not None and y.constant is not None:
+        remember(y.constant, x.constant)
+    return y
 
 
 @operator

@@ -9,8 +9,9 @@ from bbrt.compiler.constants import constant
 from bbrt.compiler.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, UINT8, bit_width
 from bbrt.compiler.ir import Value
 from bbrt.compiler.ops.casts import Cast
+from bbrt.compiler.origins import Origin, remember
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.quantization import Origin, dequantize, dynamic_range, quantize, remember_origin, spread
+from bbrt.compiler.primitives.quantization import dequantize, dynamic_range, quantize, spread
 from bbrt.compiler.primitives.views import replaced
 from bbrt.compiler.registry import operator
 
@@ -67,7 +68,7 @@ def DequantizeLinear(
     require(element in (FLOAT32, FLOAT16, BFLOAT16), "cannot dequantize to element type {0}", element)
     y = dequantize(x, spread(scale, x, axis, block_size), zero and spread(zero, x, axis, block_size))
     if y.constant is not None and element == FLOAT32 and (origin := _origin(x, scale, zero, axis, block_size)):
-        remember_origin(y, origin)
+        remember(y.constant, origin)
     return cast(y, element)
 
 

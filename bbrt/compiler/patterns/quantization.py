@@ -11,12 +11,14 @@ from bbrt.compiler.building import Primitive, made_by
 from bbrt.compiler.constants import constant, scalar_of
 from bbrt.compiler.elements import FLOAT32, INT8, INT32, UINT8, bit_width, element_of
 from bbrt.compiler.ir import Node, Value
+from bbrt.compiler.origins import halves_of, origin_of
 from bbrt.compiler.patterns.weights import per_channel
 from bbrt.compiler.primitives.compressed import WORD_BITS, packed_fields, times_blocks
 from bbrt.compiler.primitives.elementwise import cast, clip, mapped
+from bbrt.compiler.primitives.indexing import gathered
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
-from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense
-from bbrt.compiler.primitives.quantization import dequantized, limits, origin_of, quantized, steps_of
+from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense, stays_narrow
+from bbrt.compiler.primitives.quantization import dequantize, dequantized, limits, quantized, steps_of
 from bbrt.compiler.primitives.views import reshape, reshaped, transposed
 from bbrt.compiler.rewriting import either_order, rule
 
@@ -81,6 +83,24 @@ def compressed_product(node: Node) -> Value | None:
     fields = packed_fields((origin.integers.T.astype(np.int16) - lowest).astype(np.uint8), bits, block)
     scales, zeros = (np.broadcast_to(each.T, fields.shape[:2]) for each in (origin.scales, origin.zeros - lowest))
     return times_blocks(x, fields, bits, scales, zeros, bias)
+
+
+@rule(dense)
+def float16_product(node: Node) -> Value | None:
+    x, weights, bias = node.inputs
+    halves = halves_of(weights)
+    return dense(x, halves, bias) if halves and stays_narrow(halves) else None
+
+
+@rule(gathered)
+def gathering_first(node: Node) -> Value | None:
+    """A quantised table stays small if only the rows that are picked are dequantised."""
+    table, indices = node.inputs
+    origin = origin_of(table)
+    if not origin or origin.scales.size != 1:
+        return None
+    picked = gathered(constant(origin.integers), indices, **node.attributes)
+    return dequantize(picked, constant(origin.scales.reshape(())), constant(origin.zeros.reshape(())))
 
 
 @rule(quantized)

@@ -82,7 +82,7 @@ def _is_weights(value: Value) -> bool:
     return value.constant is not None and value.element in (FLOAT32, FLOAT16) and is_matrix
 
 
-def _stays_narrow(weights: Value) -> bool:
+def stays_narrow(weights: Value) -> bool:
     """The kernel takes float16s in pairs along the depth."""
     large = weights.constant is not None and weights.constant.size >= MIN_COMPRESSED_WEIGHTS
     return large and weights.element == FLOAT16 and _is_weights(weights) and weights.shape[-2] % 2 == 0
@@ -104,7 +104,7 @@ def matmul(a: Value, b: Value) -> Value:
         y = matmul(reshape(a, (1, a.size)), b)
         return reshape(y, (*y.shape[:-2], y.shape[-1]))
     same_size(a.shape[-1], b.shape[-2], f"the inner sizes of {a} and {b}")
-    a, b = widened(a), b if _stays_narrow(b) else widened(b)
+    a, b = widened(a), b if stays_narrow(b) else widened(b)
     if _is_weights(b):
         y = _times_weights(a, b)
     elif _is_weights(a) and (b.shape[-1] == 1 or made_by(b, transposed)):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
-from bbrt.compiler.building import builder, made_by, primitive
+from bbrt.compiler.building import made_by, primitive
 from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
 from bbrt.compiler.constants import constant, scalar_of
 from bbrt.compiler.elements import FLOAT32, INT32, INTEGERS, UINT8, bit_width
@@ -107,39 +105,3 @@ def per_column(parameter: Value, columns: dims.Dim) -> Value:
     if parameter.size == 1:
         return reshape(parameter, ())
     return reshape(parameter, (same_size(parameter.size, columns, "the counts of scales or zero points and columns"),))
-
-
-class Origin(NamedTuple):
-    """What float32 weights were dequantised from. Each scale and zero point serves `blocks` integers on each axis."""
-
-    integers: np.ndarray
-    scales: np.ndarray
-    zeros: np.ndarray
-    blocks: tuple[int, ...]
-
-
-def remember_origin(weights: Value, origin: Origin) -> None:
-    """Constants are dequantised at once, so that any operator can use them. Products can go back to the integers."""
-    assert weights.constant is not None
-    builder().compilation.memory["origin", weights.constant.ctypes.data] = weights.constant, origin
-
-
-def origin_of(weights: Value) -> Origin | None:
-    """The origin of weights that have since been at most transposed, or given other axes of size 1."""
-    view = weights.constant
-    entry = builder().compilation.memory.get(("origin", view.ctypes.data)) if view is not None else None
-    if view is None or entry is None or view.size != entry[0].size or view.dtype != entry[0].dtype:
-        return None
-    whole, origin = entry
-    axes = {(size, stride): axis for axis, (size, stride) in enumerate(zip(whole.shape, whole.strides)) if size > 1}
-    sources = [axes.pop(key, None) for key in zip(view.shape, view.strides)]
-    if axes:
-        return None
-    order = [axis for axis in sources if axis is not None]
-
-    def arranged(array: np.ndarray) -> np.ndarray:
-        shape = [1 if axis is None else array.shape[axis] for axis in sources]
-        return np.moveaxis(array, order, range(len(order))).reshape(shape)
-
-    blocks = tuple(1 if axis is None else origin.blocks[axis] for axis in sources)
-    return Origin(arranged(origin.integers), arranged(origin.scales), arranged(origin.zeros), blocks)
