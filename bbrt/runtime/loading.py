@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import ModelError
-from bbrt.runtime.deferred import DeferredModel, UnknownRank
 from bbrt.runtime.encoding import decode
 from bbrt.runtime.file import File, is_bbrt
 from bbrt.runtime.mapping import map_file
@@ -109,6 +108,8 @@ def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: i
         if found := entry.find():
             return Model(found.program(), threads, max_memory, found.origin)
     embedding = _import_compiler(saved)
+    from bbrt.runtime.deferred import DeferredModel, UnknownRank
+
     graph = embedding.recover(saved) if saved else embedding.read_model(source)
     if entry:
         entry.depend_on(graph.data_files)
