@@ -83,7 +83,7 @@ def admit(name: str, container: Any, value: Any, as_tensor: Callable[[Port, Any]
     if kind == "map":
         expect(isinstance(value, Mapping))
         keys = scalars(parts[0], value, "keys")
-        if parts[1][0] == "tensor" and not parts[1][2]:
+        if parts[1][0] == "tensor":  # ONNX's maps hold single elements, whatever shape a converter declares
             return dict(zip(keys, scalars(parts[1][1], value.values(), "values")))
         return {key: admit(f"{name}[{key!r}]", parts[1], item, as_tensor) for key, item in zip(keys, value.values())}
     array = as_tensor(Port(name, parts[0], ("...",) if parts[1] is None else ("?",) * len(parts[1]), 0, ()), value)

@@ -14,6 +14,7 @@ from bbrt.compiler.origins import remember
 from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.quantization import limits
+from bbrt.compiler.primitives.strings import convert
 from bbrt.compiler.registry import operator
 from bbrt.program import ELEMENT_NAMES, dtype_of
 
@@ -29,6 +30,8 @@ def _before_rounding_down(x: Value, round_mode: str, saturate: int) -> Value:
 @operator
 def Cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     require(to in range(1, len(ELEMENT_NAMES)), "{0} is not an element type", to)
+    if STRING in (x.element, to):
+        return convert(x, to, lambda number, to: Cast(number, to=to, saturate=saturate, round_mode=round_mode))
     name = ELEMENT_NAMES[to]
     if x.element != to and name == "float8_e8m0fnu":
         x = _before_rounding_down(x, round_mode, saturate)

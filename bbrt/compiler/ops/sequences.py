@@ -24,7 +24,7 @@ from bbrt.compiler.primitives.objects import (
     listed,
     object_type,
 )
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of, sizes_of
 from bbrt.compiler.registry import operator
 from bbrt.program import ELEMENT_NAMES
 
@@ -139,7 +139,7 @@ def SequenceMap(first: Value, *others: Value, body: Body, outputs: int) -> list[
     count = SequenceLength(first)
     for other in others:
         if other.element == OBJECT:
-            same_size(*sizes_of(count), *sizes_of(SequenceLength(other)), "the sequences' lengths")
+            same_size(size_of(count), size_of(SequenceLength(other)), "the sequences' lengths")
 
     def extended(index: Value, results: list[Value]) -> list[Value]:
         items = body(*(SequenceAt(each, index) if each.element == OBJECT else each for each in (first, *others)))

@@ -176,4 +176,4 @@ def TreeEnsembleClassifier(
     # Converters give two classes one score, which is the second class's: either its probability or its margin.
     is_probability = post_transform in ("NONE", "PROBIT") and bool(np.all(forest.weights >= 0))
     require(len(base) <= 2, "it has {0} base values for 2 classes", len(base))
-    return classified(_evaluate(x, forest, 1, "SUM", base[-1:], FLOAT32), labels, post_transform, float(is_probability))
+    return classified(_evaluate(x, forest, 1, "SUM", base[:1], FLOAT32), labels, post_transform, float(is_probability))

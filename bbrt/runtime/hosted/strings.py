@@ -122,10 +122,13 @@ class Tokenize:
                 tokens = [
                     part for token in tokens for part in self._cut(token, separator) if len(part) >= self.shortest
                 ]
-        return ["\x02", *tokens, "\x03"] if self.mark else tokens
+        return tokens
 
     def __call__(self, strings: np.ndarray) -> tuple[np.ndarray]:
-        return (_padded([self._tokens(text) for text in strings.flat], strings.shape, self.padding),)
+        rows = [self._tokens(text) for text in strings.flat]
+        if self.mark and any(rows):
+            rows = [["\x02", *row, "\x03"] for row in rows]
+        return (_padded(rows, strings.shape, self.padding),)
 
 
 class CountGrams:

@@ -1,0 +1,107 @@
+"""Ranks that the compiler cannot take for granted: those of an If's results, and those of undeclared inputs."""
+
+import itertools
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from onnx_cases import assert_matches
+from support import assert_close, check, kernels_of, normal, parse, with_constants
+
+import bbrt
+
+NESTED = """
+    t = If(c) <then_branch = a () => (r) {
+        u = If(d) <then_branch = e () => (p) { p = Reshape(x, table) }, else_branch = f () => (q) { q = Neg(x) }>
+        r = Abs(u)
+    }, else_branch = b () => (s) { s = ReduceSum<keepdims=0>(x) }>
+"""
+
+
+@pytest.mark.parametrize("rest", ["v = Transpose(t)\n y = Reshape(v, flat)", "y = Transpose(t)"])
+def test_nested_ifs(rest):
+    model = parse(f"""(bool c, bool d, float[6] x) => (y, z) <int64[2] table = {{2, 3}}, int64[1] flat = {{-1}}> {{
+        {NESTED} {rest}
+        z = Neg(x)
+    }}""")
+    feeds = [
+        {"c": np.array(c), "d": np.array(d), "x": normal(6)} for c, d in itertools.product([True, False], repeat=2)
+    ]
+    assert ("host" in kernels_of(check(model, *feeds))) == ("flat" not in rest)
+
+
+def test_ifs_inside_a_loop():
+    model = parse(f"""(int64 n, bool d, float[6] x) => (y) <int64[2] table = {{2, 3}}, int64 one = {{1}}> {{
+        y = Loop(n, "") <body = g (int64 i, bool going) => (bool again, float item) {{
+            again = Identity(going)
+            c = Less(i, one)
+            {NESTED}
+            item = ReduceMax<keepdims=0>(t)
+        }}>
+    }}""")
+    check(model, *({"n": np.array(3), "d": np.array(d), "x": normal(6)} for d in (True, False)))
+
+
+def squeezes(count, follow):
+    """Each input loses its first axis if that has size 1, as PyTorch writes `squeeze(0)`."""
+    steps = [
+        f"""s{n} = Shape<end=1>(x{n})
+        c{n} = Equal(s{n}, one)
+        t{n} = If(c{n}) <then_branch = a () => (p{n}) {{ p{n} = Squeeze(x{n}, zero) }},
+                         else_branch = b () => (q{n}) {{ q{n} = Identity(x{n}) }}>
+        y{n} = {follow}(t{n})"""
+        for n in range(count)
+    ]
+    inputs, outputs = (", ".join(form.format(n) for n in range(count)) for form in ("float[?,2,3] x{}", "y{}"))
+    return parse(f"({inputs}) => ({outputs}) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{ {' '.join(steps)} }}")
+
+
+def test_an_arm_that_does_not_suit_what_follows_becomes_a_check():
+    feed = {f"x{n}": normal(1, 2, 3, seed=n) for n in range(14)}
+    compiled = check(squeezes(14, "Transpose<perm=[1,0]>"), feed, expected=[x[0].T for x in feed.values()])
+    assert "jump" not in kernels_of(compiled)
+    with pytest.raises(bbrt.InputError, match=r"this branch cannot run: Transpose.*axis 0 of input 'x9'"):
+        compiled.run(feed | {"x9": normal(2, 2, 3)})
+
+
+def test_forks_are_limited():
+    feed = {f"x{n}": normal(1 + n % 2, 2, 3) for n in range(3)}
+    check(squeezes(3, "Neg"), feed)
+    with pytest.raises(bbrt.ModelError, match="over 64 paths"):
+        bbrt.compile(squeezes(8, "Neg"))
+
+
+UNDECLARED = "(float[] x, float[2] b) => (y) { t = Transpose(x)\n u = Add(t, b)\n y = Mul(u, w) }"
+
+
+def test_an_input_of_undeclared_rank_compiles_on_first_call(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(with_constants(parse(UNDECLARED), w=normal(5000, 1, 1, 1)), path)
+    model = bbrt.load(path, threads=1)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert isinstance(model, bbrt.Model) and model.threads == 1 and "first call" in model.explain()
+    assert [(port.name, port.shape) for port in model.inputs] == [("x", ("...",)), ("b", (2,))]
+    b = normal(2)
+    for x in (normal(), normal(2, 3), normal(2), normal(2, 5)):
+        assert_close(model(x, b=b), (x.T + b) * normal(5000, 1, 1, 1))
+    assert model.explain().count("weights:") == 3
+    assert list(model.run({"x": 1.0, "b": b})) == ["y"]
+    with pytest.raises(bbrt.InputError, match="missing input 'x'"):
+        model(b=b)
+
+
+def test_saving_asks_for_shapes(tmp_path):
+    source = with_constants(parse(UNDECLARED), w=np.float32(2))
+    model = bbrt.compile(source)
+    for action in (lambda: model.save(tmp_path / "a.bbrt"), lambda: pickle.dumps(model), lambda: model.stream({})):
+        with pytest.raises(bbrt.ModelError, match=r"rank of input 'x' is not declared.*shapes="):
+            action()
+    bbrt.compile(source, shapes={"x": (2, "n")}).save(tmp_path / "a.bbrt")
+    assert bbrt.load(tmp_path / "a.bbrt")([[1], [2]], [1, 1]).tolist() == [[4, 6]]
+
+
+def test_the_rank_inside_a_sequence():
+    model = bbrt.compile(parse("(seq(float[]) s) => (y) { y = ConcatFromSequence<axis=-1>(s) }"))
+    assert_matches(model([[1], [2, 3]]), np.float32([1, 2, 3]))
+    assert_matches(model([[[1]], [[2]]]), np.float32([[1, 2]]))
