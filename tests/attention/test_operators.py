@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, kernels_of, normal, peer, single
+from support import check, kernels_of, normal, parse, peer, single
 
 import bbrt
 
@@ -49,6 +49,23 @@ def test_rotary_embedding(interleaved, open_axes):
     inputs = [normal(2, 3, 20), normal(9, 3), normal(9, 3, seed=1), np.array([[0, 8, 2], [5, 5, 1]])]
     attributes = {"interleaved": interleaved, "num_heads": 2, "rotary_embedding_dim": 6}
     check(*single("RotaryEmbedding", inputs, opset=23, open_axes=open_axes, **attributes))
+
+
+def test_a_chain_joins_a_product_of_inputs():
+    model = parse("(float[b,m,k] x, float[k,n] w) => (y) { p = MatMul(x, w) t = Tanh(p) y = Transpose(t) }")
+    feeds = [{"x": normal(2, rows, 40) / 6, "w": normal(40, columns)} for rows, columns in [(1, 9), (90, 2), (70, 80)]]
+    assert "elementwise.chain" not in kernels_of(check(model, *feeds))
+
+
+def test_results_do_not_depend_on_the_thread_count():
+    cell = [normal(9, 30, 16), normal(1, 128, 16), normal(1, 128, 32)]
+    for model, feed in [
+        single("Attention", [normal(1, 3, 300, 16, seed=seed) for seed in range(3)], opset=23, is_causal=1),
+        single("LSTM", cell, hidden_size=32),
+        single("MatMul", [normal(300, 300), normal(300, 200)]),
+        single("MatMul", [normal(150, 150, dtype=np.float64)] * 2),
+    ]:
+        np.testing.assert_array_equal(*(bbrt.compile(model, threads=threads)(**feed) for threads in (1, 3)))
 
 
 def recurrent_inputs(cell, directions, size=19):

@@ -151,12 +151,15 @@ def spelled_out_attention(node: Node) -> Value | None:
     maker = made_by(unguarded or inner, softmax)
     if inner.uses != 1 or not maker or maker.attributes["axis"] != inner.rank - 1:
         return None
-    if not (found := _masked_scores(maker.inputs[0])):
+    scores = maker.inputs[0]
+    if scores.uses == 1 and (grouped := _regrouped(scores)) and grouped.rank > scores.rank:
+        scores = grouped  # masks are added with the heads apart from the batch
+    if not (found := _masked_scores(scores)):
         return None
     leading = node.output.shape[:-2]
-    if (1,) * (weights.rank - inner.rank) + inner.shape != weights.shape:
+    if (1,) * (weights.rank - scores.rank) + scores.shape != weights.shape:
         if weights.shape[:-2] != leading:
             return None
-        v, leading = _with_leading(v, leading, inner.shape[:-2]), inner.shape[:-2]
+        v, leading = _with_leading(v, leading, scores.shape[:-2]), scores.shape[:-2]
     found = found._replace(scoring=found.scoring._replace(guard=Guard.NAN_ROWS if unguarded else Guard.NO_ROWS))
     return reshape(_build(found, v, (*leading, weights.shape[-2], v.shape[-2])), node.output.shape)
