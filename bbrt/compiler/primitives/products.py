@@ -74,7 +74,7 @@ def _product_type(a: Value, b: Value) -> Type:
 @primitive(_product_type)
 def product(a: Value, b: Value) -> Value:
     """For operands of one rank, at least 2, and of a type that kernels compute in."""
-    return kernel("matmul.product", [a, b], _product_type(a, b))
+    return kernel("matmul.product", [a, b], _product_type(a, b), epilogue=True)
 
 
 def _is_weights(value: Value) -> bool:
