@@ -9,6 +9,10 @@ class ModelError(Error):
     """A model or file is damaged, invalid or unsupported."""
 
 
+class UnreadableModel(ModelError):
+    """What was given as a model is damaged, or in another format."""
+
+
 class InputError(Error, ValueError):
     """What was passed to a model does not fit it."""
 

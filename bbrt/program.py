@@ -106,3 +106,6 @@ class Program(NamedTuple):
     sources: list[str]  # per instruction, the nodes it came from
     listing: list[str]  # per instruction, its line in `explain`
     metadata: dict[str, str]
+    # For reports only:
+    declared: Any = None  # what the source says of itself: its "properties", and its ports' "shapes"
+    flows: Any = None  # int64 rows of (writer, reader), numbering the inputs, then the instructions, then the outputs

@@ -19,6 +19,7 @@ from bbrt.compiler.strides import View
 from bbrt.program import Instruction, Operand, Port, Program
 
 ALIGNMENT = 64
+MAX_WRITERS = 64  # of one buffer that a reader is shown to depend on, so that the list of flows stays linear
 
 
 def _index(table: dict[Any, int], key: Hashable) -> int:
@@ -181,7 +182,24 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
         sources=emitter.sources,
         listing=emitter.listing,
         metadata=interface.metadata,
+        declared=interface.declared,
+        flows=_flows(schedule),
     )
+
+
+def _flows(schedule: Schedule) -> np.ndarray:
+    actions = [Action("input", outputs=[view]) for view in schedule.inputs]
+    actions += [action for stretch in schedule.stretches for action in (Action("bind"), *_actions_of(stretch))]
+    actions += [Action("output", [view]) for view in schedule.outputs]
+    writers: dict[Buffer, list[int]] = {}
+    flows = []
+    for number, action in enumerate(actions):
+        for buffer in dict.fromkeys(view.buffer for view in action.inputs):
+            flows += [(writer, number) for writer in writers.get(buffer, [])[-MAX_WRITERS:]]
+        appended = [item for item in action.parameters if isinstance(item, Buffer)]
+        for buffer in [*(view.buffer for view in action.outputs), *appended]:
+            writers.setdefault(buffer, []).append(number)
+    return np.array(flows, np.int64).reshape(-1, 2)
 
 
 def _known_at_once(view: View) -> bool:

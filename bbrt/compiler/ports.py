@@ -28,6 +28,7 @@ READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "Optiona
 class Interface:
     output_names: list[str]
     metadata: dict[str, str]
+    declared: dict[str, Any]
     arguments: list[Value] = field(default_factory=list)  # what stands for each input of the model's graph
     inputs: list[Value] = field(default_factory=list)  # those that a run is given, the optional ones last
     axes: dict[Value, Shape] = field(default_factory=dict)  # their shapes before any unification
@@ -79,6 +80,7 @@ def _open_axes(name: str, sizes: Sequence[Any]) -> list[Dim]:
         if not isinstance(size, int):
             named = size and any(letter.isalpha() for letter in size) and counts[size] == 1
             label = size if named else f"{name}.shape[{axis}]"
+            label = label if label.isprintable() else repr(label)  # it appears in listings and messages
             size = Symbol(label, f"axis {axis} of input {name!r}", input=name).size
         shape.append(size)
     return shape
@@ -114,9 +116,32 @@ def _outline_port(port: onnx.ValueInfoProto, default: int = -1) -> Port:
     return Port(port.name, element if element in range(len(ELEMENT_NAMES)) else OBJECT, shape, 0, (), default)
 
 
+def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
+    graph = model.graph
+    texts = {
+        "producer_name": model.producer_name,
+        "graph_name": graph.name,
+        "domain": model.domain,
+        "description": model.doc_string,
+        "graph_description": graph.doc_string,
+    }
+    # Protobuf gives bytes for a string that is not UTF-8, and a description may be in any encoding.
+    properties: dict[str, Any] = {
+        key: text.decode(errors="replace") if isinstance(text, bytes) else text for key, text in texts.items()
+    }
+    if model.HasField("model_version"):
+        properties["version"] = model.model_version
+    shapes = {
+        port.name: declared_sizes(port.type.tensor_type)
+        or declared_sizes(port.type.optional_type.elem_type.tensor_type)
+        for port in [*graph.output, *graph.input]
+    }
+    return {"properties": properties, "shapes": shapes}
+
+
 def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Interface:
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
-    interface = Interface([value.name for value in graph.outputs], metadata)
+    interface = Interface([value.name for value in graph.outputs], metadata, _declarations(source.proto))
     ports = {port.name: port for port in source.proto.graph.input}
     if unknown := [name for name in options().shapes if name not in ports]:
         raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")
@@ -137,7 +162,8 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
         inputs = [
             _outline_port(ports[value.name], 0 if value in interface.defaults else -1) for value in interface.inputs
         ]
-        raise UnknownRank(names, outline_of(inputs, [*map(_outline_port, source.proto.graph.output)], metadata))
+        outline = outline_of(inputs, [*map(_outline_port, source.proto.graph.output)], metadata)
+        raise UnknownRank(names, outline._replace(declared=interface.declared))
     builder().sources = ("the inputs",)
     named: dict[str, Dim] = {}
     for value, axes in interface.axes.items():  # unlike a file's names, the caller's do mean equal sizes

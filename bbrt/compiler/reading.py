@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 from bbrt.compiler.elements import bit_width
-from bbrt.errors import ModelError
+from bbrt.errors import ModelError, UnreadableModel
 from bbrt.program import ELEMENT_NAMES, MAX_RANK, dtype_of
 from bbrt.runtime.mapping import map_file
 
@@ -184,7 +184,7 @@ def _refuse_other_formats(data: np.ndarray, name: str) -> None:
     start = data[:256].tobytes().removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for signature, description in _OTHER_FORMATS.items():
         if start.startswith(signature):
-            raise ModelError(f"{name} is {description}")
+            raise UnreadableModel(f"{name} is {description}")
 
 
 class _Reader:
@@ -292,8 +292,8 @@ def read_model(source: Any) -> Source:
             raise ModelError(f"expected a path, bytes or an onnx.ModelProto, found {type(source).__name__}")
         proto = _parse(ModelProto, skeleton)
     except (DecodeError, EncodeError) as error:
-        raise ModelError(f"{name} cannot be read as ONNX: {error}") from None
+        raise UnreadableModel(f"{name} cannot be read as ONNX: {error}") from None
     if not proto.HasField("graph"):
-        raise ModelError(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
+        raise UnreadableModel(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
     _repair_text(proto)
     return Source(proto, reader.blocks, list(reader.files))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,17 @@ class Profile:
         self.kernels = [Timing(kernel, "", *total.tolist()) for kernel, total in totals.items()]
         self.kernels.sort(key=lambda timing: -timing.microseconds)
         self.microseconds = sum(timing.microseconds for timing in self.kernels)
+
+    def trace_events(self) -> list[dict[str, Any]]:
+        """The instructions laid end to end, in the Trace Event format that Perfetto opens as JSON."""
+        events, start = [], 0.0
+        for timing in self.instructions:
+            if timing.microseconds:
+                place = {"ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": timing.microseconds}
+                details = {"instruction": timing.name, "source": timing.source, "flops": timing.flops}
+                events.append({"name": timing.name.split()[0], "cat": "instruction", **place, "args": details})
+                start += timing.microseconds
+        return events
 
     def __str__(self) -> str:
         total = self.microseconds or 1
