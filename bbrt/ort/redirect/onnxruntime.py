@@ -1,0 +1,9 @@
+"""What `import onnxruntime` finds in a worker whose parent called `install`. It replaces itself with bbrt.ort."""
+
+import sys
+
+from bbrt.ort import install
+
+if __name__ == "onnxruntime":
+    del sys.modules[__name__]
+    install()
