@@ -1,0 +1,5 @@
+import sys
+
+from bbrt.cli import main
+
+sys.exit(main())

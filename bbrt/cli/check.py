@@ -1,0 +1,39 @@
+"""Say whether a model can run, and list all in it that cannot.
+
+    bbrt check net.onnx
+
+For a .bbrt file, also compares every byte with its checksums.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+import bbrt
+from bbrt.cli.options import add_shapes, load, load_options
+from bbrt.cli.terminal import progress, show
+from bbrt.runtime.deferred import DeferredModel
+from bbrt.runtime.file import is_bbrt
+from bbrt.runtime.loading import verify
+from bbrt.runtime.mapping import map_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shapes(parser)
+
+
+def execute(options: argparse.Namespace) -> None:
+    if is_bbrt(map_file(options.model)):
+        with progress(f"verifying {options.model}"):
+            verify(options.model)
+        model = load(options)
+        show(f"{options.model}: ok; its checksums match")
+    else:
+        with progress(f"compiling {options.model}"):
+            model = bbrt.compile(options.model, **load_options(options))
+        show(f"{options.model}: ok; every operator is supported")
+    if isinstance(model, DeferredModel):
+        show("note: an input has no declared rank, so types and sizes were not checked; give its shape with --shape")
+    program = model.program
+    hosted = [source for line, source in zip(program.listing, program.sources) if line.split()[0] == "host"]
+    show(*(f"note: {source} runs in Python" for source in dict.fromkeys(hosted)))

@@ -1,0 +1,31 @@
+"""Compile a model into a .bbrt file, which loads at once and runs without onnx.
+
+bbrt compile net.onnx -o net.bbrt --shape x=1,3,h,w
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+import bbrt
+from bbrt.cli.options import add_precision, add_shapes, load_options
+from bbrt.cli.terminal import progress, show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: the model's path, ending in .bbrt")
+    add_shapes(parser)
+    add_precision(parser)
+
+
+def execute(options: argparse.Namespace) -> None:
+    with progress(f"compiling {options.model}"):
+        model = bbrt.compile(options.model, **load_options(options))
+    output = options.output or Path(options.model).with_suffix(".bbrt")
+    if os.path.exists(output) and os.path.samefile(output, options.model) and Path(output).suffix != ".bbrt":
+        raise bbrt.Error(f"the output would replace the model, {options.model!r}; name another file with -o")
+    with progress(f"writing {output}"):
+        model.save(output)
+    show(f"wrote {output}: {os.path.getsize(output):,} bytes")
