@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support import check, kernels_of, normal, parse, single, with_constants
@@ -35,6 +37,14 @@ def test_a_table_of_positions_is_sliced():
         compiled(normal(7, 4))
 
 
+def test_a_slice_of_stored_positions_is_a_view_too():
+    model = parse("""(float[n, 4] x) => (y) <int64[1] one = {1}, int64[1] two = {2}> {
+        n = Shape<end = 1>(x) end = Mul(n, two) r = Slice(positions, one, end, one, two)
+        p = Gather(table, r) y = Add(x, p) }""")
+    model = with_constants(model, table=normal(20, 4), positions=np.arange(2, 18)[None])
+    assert kernels_of(check(model, *({"x": normal(n, 4)} for n in (1, 3, 8)))) == ["elementwise.chain"]
+
+
 @pytest.mark.parametrize("index", [3, -4])
 @pytest.mark.parametrize("constants", [(), (1,), (0, 1)])
 def test_an_index_out_of_range_fails_the_run(index, constants):
@@ -68,6 +78,17 @@ def test_a_mean_does_not_overflow(dtype):
     check(model, feed, expected=[expected], tolerance=0)
 
 
+@pytest.mark.parametrize("updates", ["x", "a"])
+def test_scatter_overwrites_a_table_that_nothing_else_reads(updates):
+    model = parse(f"""(float[1000] x, int64[1000] i) => (y) {{
+        a = Neg(x) b = ScatterElements(a, i, {updates}) y = Gather(b, i) }}""")
+    feed = {"x": normal(1000), "i": np.random.default_rng(4).permutation(1000)}
+    compiled = check(model, feed)
+    compiled.run(feed)
+    arena = int(re.search(r"arena: ([\d,]+)", compiled.explain())[1].replace(",", ""))
+    assert round(arena / 4000) == (1 if updates == "x" else 2)
+
+
 def test_scatter_leaves_its_input_for_others():
     model = parse(
         "(float[n] x, int64[m] i, float[m] u) => (y) { a = Neg(x) b = ScatterElements(a, i, u) y = Add(a, b) }"
@@ -82,7 +103,7 @@ def test_scatter_leaves_its_input_for_others():
         ("GatherElements", [normal(3, 2), np.zeros((1, 3), int)], {}, "have size 3, over 2"),
         ("GatherND", [normal(3), np.zeros((1, 2), int)], {}, "do not suit"),
         ("ScatterND", [normal(3, 2), np.zeros((1, 1), int), normal(1, 3)], {}, "must be equal"),
-        ("ScatterND", [normal(3), np.zeros((1, 1), int), normal(1)], {"reduction": "xor"}, "no reduction 'xor'"),
+        ("ScatterND", [normal(3), np.zeros((1, 1), int), normal(1)], {"reduction": "xor"}, "found 'xor'"),
         ("TensorScatter", [normal(1, 3, 2), normal(1, 2, 2), np.array([2])], {}, "index 3 is out of range"),
         ("ReverseSequence", [normal(3, 2), np.array([1, 4])], {}, "out of range"),
         ("ReverseSequence", [normal(3, 2), np.array([1, -1])], {}, "out of range"),

@@ -32,7 +32,8 @@ def test_one_side_may_crop_what_the_other_adds(pads, constants):
 
 def test_pad_follows_a_transpose():
     model = parse("""(float[n, h, w, 3] x) => (y) <int64[8] p = {0, 0, 1, 2, 0, 0, 2, 1}> {
-        a = Transpose<perm = [0, 3, 1, 2]>(x) b = Pad<mode = "reflect">(a, p) y = Transpose<perm = [0, 2, 3, 1]>(b) }""")
+        a = Transpose<perm = [0, 3, 1, 2]>(x) b = Pad<mode = "reflect">(a, p)
+        y = Transpose<perm = [0, 2, 3, 1]>(b) }""")
     assert kernels_of(check(model, {"x": normal(2, 4, 5, 3)})) == ["padding.pad"]
 
 
@@ -91,7 +92,7 @@ def test_along_each_axis(axis, constants):
         ("Pad", [normal(2), [-2, -1]], {}, "must not be negative"),
         ("Pad", [normal(2), [1, 1, 1]], {}, "expected 2 pads"),
         ("Pad", [normal(2), [1, 1], None, [1]], {}, "out of range"),
-        ("Pad", [normal(2), [1, 1]], {"mode": "mirror"}, "no mode 'mirror'"),
+        ("Pad", [normal(2), [1, 1]], {"mode": "mirror"}, "found 'mirror'"),
         ("Range", [0, 1, 0], {}, "must not be zero"),
         ("Range", [0.0, 1.0, 0.0], {}, "must not be zero"),
         ("Range", [0.0, np.nan, 1.0], {}, "must be finite"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
-from bbrt.compiler.checks import checked_axis, require, same_shape, same_size
+from bbrt.compiler.checks import checked_axis, require, require_choice, same_shape, same_size
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import BOOL, COMPLEX64, COMPLEX128, INT64, STRING
 from bbrt.compiler.ir import Shape, Type, Value
@@ -100,7 +100,7 @@ def TensorScatter(
 ) -> Value:
     axis = checked_axis(axis, cache.rank)
     require(axis != 0, "the axis must not be the batch's")
-    require(mode in ("linear", "circular"), "there is no mode {0}", repr(mode))
+    require_choice("mode", mode, ("linear", "circular"))
     require(update.rank == cache.rank, "the update {0} must have the rank of the cache {1}", update, cache)
     size, count = cache.shape[axis], update.shape[axis]
     same_shape(update.shape, replaced(cache.shape, axis, count), "the update's and the cache's other sizes")

@@ -174,6 +174,8 @@ class Placer:
         overwritable = (
             range(len(inputs)) if name == "elementwise.chain" else [ADDEND] * bool(node.attributes["finishes"])
         )
+        if node.attributes.get("in_place"):
+            overwritable = [0]
         self.act(name, views, outputs, *map(dims.resolve, parameters), note=note, overwritable=overwritable)
 
     def place_kernel_call(

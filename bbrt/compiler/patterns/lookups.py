@@ -58,7 +58,7 @@ def look_up_one_hot_product(node: Node) -> Value | None:
 def fold_into_table(node: Node) -> Value | None:
     """Floats only: other types' functions can fail, on a row that no run would have looked up."""
     varying = {value for value in node.inputs if value.constant is None}
-    if len(varying) != 1 or (lookup := made_by(*varying, gathered)) is None:
+    if len(varying) != 1 or (lookup := made_by(varying.pop(), gathered)) is None:
         return None
     rows, (table, indices) = lookup.output, lookup.inputs
     if table.constant is None or table.constant.nbytes > SMALL_TABLE_BYTES or lookup.attributes["axis"] != 0:

@@ -9,14 +9,14 @@ import numpy as np
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
 from bbrt.compiler.building import like_first, made_by, primitive
-from bbrt.compiler.checks import checked_axis, require, same_element
+from bbrt.compiler.checks import checked_axis, require, require_choice, same_element
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import BOOL, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
 from bbrt.compiler.ir import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, where, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, contents_of, size_of, symbolic_contents, tensor_of
-from bbrt.compiler.primitives.views import full, reshape, reshaped, slice_axis
+from bbrt.compiler.primitives.views import full, reshape, reshaped, slice_axis, sliced
 from bbrt.kernels.scatter import REDUCTIONS
 
 INDEXED = -1  # in `follows`, an axis along which the indices choose
@@ -43,6 +43,11 @@ def spacing_of(indices: Value) -> tuple[Dim, Dim] | None:
         return spacing_of(node.inputs[0])
     if node := made_by(indices, progression):
         return dims.resolve(node.attributes["start"]), dims.resolve(node.attributes["step"])
+    if node := made_by(indices, sliced):
+        source, axis = node.inputs[0], node.attributes["axis"]
+        if source.size != source.shape[axis] or (whole := spacing_of(source)) is None:
+            return None
+        return whole[0] + whole[1] * dims.resolve(node.attributes["start"]), whole[1] * node.attributes["step"]
     known = contents_of(indices) if indices.constant is None else indices.constant
     if known is None or known.size == 0:
         return None
@@ -117,7 +122,7 @@ def take_along_axis(x: Value, indices: Value, *, axis: int) -> Value:
 
 
 def _scattered_type(x: Value, indices: Value, updates: Value, *, reduction: str, **_: Any) -> Type:
-    require(reduction in (*REDUCTIONS, "mean"), "there is no reduction {0}", repr(reduction))
+    require_choice("reduction", reduction, (*REDUCTIONS, "mean"))
     require(reduction != "mean" or x.element in FLOATS | INTEGERS, "there is no mean of {0}", x)
     same_element(x, updates)
     return like_first(x)
@@ -130,7 +135,8 @@ def scatter(x: Value, indices: Value, updates: Value, *, follows: tuple[int, ...
         return _scatter_mean(x, indices, updates, follows)
     table, items = (x, updates) if reduction == "none" else (widened(x), widened(updates))
     parameters = [*follows, REDUCTIONS.index(reduction)]
-    return cast(kernel("scatter.update", [table, as_indices(indices), items], table.type, parameters), x.element)
+    updated = kernel("scatter.update", [table, as_indices(indices), items], table.type, parameters, in_place=True)
+    return cast(updated, x.element)
 
 
 def _scatter_mean(x: Value, indices: Value, updates: Value, follows: tuple[int, ...]) -> Value:

@@ -62,17 +62,18 @@ def kernel(
     epilogue: bool = False,
     finishes: bool = False,
     adds: bool = True,
+    in_place: bool = False,
     pure: bool = True,
 ) -> Any:
     """Calls the kernel `family.name`, for one result or a list. Operands are copied only if its signature needs that.
 
     With `epilogue`, the kernel runs a chain found after its own inputs and parameters. With `finishes` it also follows
     kernels/finish.pxd: its fourth input is an addend (rank 0 for none), and its first two parameters are a clamp.
-    Such a kernel is given an addend only if it `adds`.
+    Such a kernel is given an addend only if it `adds`. With `in_place`, its output may be its first input's memory.
     """
     words = tuple(dims.float_bits(item) if isinstance(item, float) else item + 0 for item in parameters)
     types = (result,) if isinstance(result, Type) else tuple(result)
-    notes = {"epilogue": epilogue or finishes, "finishes": finishes, "adds": finishes and adds}
+    notes = {"epilogue": epilogue or finishes, "finishes": finishes, "adds": finishes and adds, "in_place": in_place}
     outputs = kernel_call(*inputs, name=name, types=types, parameters=words, pure=pure, **notes)
     return outputs[0] if isinstance(result, Type) else outputs
 

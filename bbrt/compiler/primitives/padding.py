@@ -7,7 +7,7 @@ from typing import Any
 
 from bbrt.compiler import dims
 from bbrt.compiler.building import primitive
-from bbrt.compiler.checks import require, same_element, same_size
+from bbrt.compiler.checks import require_choice, same_element, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import STRING
@@ -41,7 +41,7 @@ def padded(x: Value, fill: Value, *, axes: tuple[int, ...], amounts: tuple[Amoun
 
 def pad(x: Value, amounts: dict[int, Amounts], mode: str = "constant", fill: Value | None = None) -> Value:
     """Pads the axes that `amounts` names, with zeros unless told otherwise. A negative amount crops, first."""
-    require(mode in MODES, "there is no mode {0}", repr(mode))
+    require_choice("mode", mode, MODES)
     fill = zero(x.element) if fill is None or mode != "constant" else fill
     same_size(fill.size, 1, "the number of constants to pad with and 1")
     left = {}
