@@ -33,11 +33,11 @@ def Gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Value:
-    require(a.rank == b.rank == 2, "expected two matrices, found {0} and {1}", a, b)
-    y = _scaled(matmul(swap_last_axes(a) if transA else a, swap_last_axes(b) if transB else b), alpha)
+    require(a.rank > 0 and b.rank == 2, "expected rows and a matrix, found {0} and {1}", a, b)
+    y = _scaled(matmul(swap_last_axes(a) if transA and a.rank > 1 else a, swap_last_axes(b) if transB else b), alpha)
     if c is None or beta == 0:
         return y
-    require(c.rank <= 2, "{0} does not broadcast to {1}", c, y)
+    require(c.rank <= y.rank, "{0} does not broadcast to {1}", c, y)
     for size, target in zip(reversed(c.shape), reversed(y.shape)):
         require_broadcast(size, target)
     return y + _scaled(c, beta)
