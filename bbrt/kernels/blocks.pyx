@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from bbrt._kernels cimport itemsize_of
 from bbrt.chain_functions cimport Function
-from bbrt.kernels cimport maths
+cimport bbrt.kernels.maths as maths
 from bbrt.kernels.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, word
 from bbrt.kernels.simd cimport LANES, choose, clamp, is_less, maximum, minimum, splat, square_root, vf
 

@@ -5,7 +5,7 @@ A `lanes*` only names the type of the memory: step it with `at`, which counts el
 from libc cimport math
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT64_MAX, int32_t, int64_t, uint64_t
 
-from bbrt.kernels cimport maths
+cimport bbrt.kernels.maths as maths
 from bbrt.kernels.simd cimport (
     LANES, choose, first_lane, is_equal, is_less, lane_numbers, load, load_part, maximum, minimum, splat, square_root,
     store, store_part, to_floats, vf,

@@ -98,13 +98,15 @@ cdef inline vf sigmoid(vf x) noexcept nogil:
 
 
 cdef inline vf gelu(vf x) noexcept nogil:
-    cdef vf half = x * splat(0.5)
-    return half * erf(x * splat(0.707106781)) + half
+    """From a fit to the logarithm of the normal distribution's tail, since 1 + erf cancels where x is negative."""
+    cdef vf a = smaller(splat(15), absolute(x))  # the tail is zero by then, and the fit turns upward later
+    cdef vf p = ((splat(1.76281141e-05) * a - splat(0.000481809727)) * a + splat(0.00542526719)) * a
+    p = (((p - splat(0.036752415)) * a - splat(0.318186679)) * a - splat(0.79789629)) * a - splat(0.693147181)
+    return larger(splat(0), x) - a * exp_of_negative(p)
 
 
 cdef inline vf gelu_by_tanh(vf x) noexcept nogil:
-    cdef vf half = x * splat(0.5)
-    return half * tanh(x * (x * x * splat(0.0356774081) + splat(0.797884561))) + half
+    return x * sigmoid(x * (x * x * splat(0.0713548163) + splat(1.59576912)))  # 1 + tanh would cancel too
 
 
 cdef inline vf hard_swish(vf x) noexcept nogil:

@@ -17,7 +17,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from bbrt._kernels cimport register
-from bbrt.kernels cimport maths
+cimport bbrt.kernels.maths as maths
 from bbrt.kernels.kernel cimport (
     FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, mismatch, real_parameter, same_shape,
 )

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memmove
 
 from bbrt._kernels cimport register
-from bbrt.kernels cimport maths
+cimport bbrt.kernels.maths as maths
 from bbrt.kernels.kernel cimport (
     FLOAT32, Call, Failure, ceiling_divide, floats, int64s, mismatch, real_parameter, same_shape,
 )

@@ -99,3 +99,9 @@ def test_exact_functions(name, reference, samples):
     halves = np.arange(-8, 9) / 2
     x = np.concatenate([samples, SPECIAL, halves, halves + 2**23, halves - 2**23]).astype(np.float32)
     assert_same_floats(apply(name, x), reference(x))
+
+
+@pytest.mark.parametrize("name", ["GELU", "GELU_BY_TANH"])
+def test_gelu_keeps_its_digits_in_the_negative_tail(name):
+    x = np.linspace(-4.2, -1, 1000, dtype=np.float32)
+    np.testing.assert_allclose(apply(name, x), x * GATES[name](x.astype(float)), rtol=5e-4)
