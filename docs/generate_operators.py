@@ -11,6 +11,7 @@ import onnx
 
 from bbrt.compiler.building import Primitive
 from bbrt.compiler.ir import Operation
+from bbrt.compiler.ops.casts import Cast
 from bbrt.compiler.passes.lower import MAX_FORKS, apply_operator
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.registry import has_function_body, operators
@@ -21,8 +22,8 @@ OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.traini
 ON_STRINGS = "on strings"
 UNLESS_FOLLOWED = "unless the items are known when compiling"
 SOMETIMES_HOST = {
-    "Cast": ON_STRINGS,
-    "CastLike": ON_STRINGS,
+    "Cast": "on strings, as is CastLike",
+    "NonZero": "on strings and complex numbers",
     "If": "when the rank of a model's output depends on it",
     "LabelEncoder": "on string keys",
     "CategoryMapper": "on string keys",
@@ -63,7 +64,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def reaches_host(function: Any) -> bool:
     """Whether an operator's function, or anything of the compiler's that it names, builds a host instruction."""
-    seen, pending = {apply_operator}, [function]
+    seen, pending = {apply_operator, Cast} - {function}, [function]  # other operators cast numbers only
     while pending:
         current = pending.pop()
         current = current.implementation if isinstance(current, Primitive) else current
