@@ -6,10 +6,30 @@ from typing import TYPE_CHECKING, Any
 from bbrt.errors import Error, InputError, ModelError, RunError, Timeout
 
 if TYPE_CHECKING:
+    from bbrt import op as op
     from bbrt.compiler import infer_shapes as infer_shapes
     from bbrt.runtime.loading import compile as compile
     from bbrt.runtime.loading import load as load
     from bbrt.runtime.model import Model as Model
+    from bbrt.tracing.errors import TraceError as TraceError
+    from bbrt.tracing.imported import from_onnx as from_onnx
+    from bbrt.tracing.jitting import asarray as asarray
+    from bbrt.tracing.jitting import jit as jit
+    from bbrt.tracing.modules import module as module
+    from bbrt.tracing.modules import trace as trace
+    from bbrt.tracing.slots import Slot as Slot
+    from bbrt.tracing.specs import boolean as boolean
+    from bbrt.tracing.specs import f16 as f16
+    from bbrt.tracing.specs import f32 as f32
+    from bbrt.tracing.specs import f64 as f64
+    from bbrt.tracing.specs import i8 as i8
+    from bbrt.tracing.specs import i16 as i16
+    from bbrt.tracing.specs import i32 as i32
+    from bbrt.tracing.specs import i64 as i64
+    from bbrt.tracing.specs import u8 as u8
+    from bbrt.tracing.specs import u16 as u16
+    from bbrt.tracing.specs import u32 as u32
+    from bbrt.tracing.specs import u64 as u64
 
 __version__ = "0.1.0"
 
@@ -18,11 +38,22 @@ _HOMES = {
     "compile": "bbrt.runtime.loading",
     "Model": "bbrt.runtime.model",
     "infer_shapes": "bbrt.compiler",
+    **dict.fromkeys(["module", "trace"], "bbrt.tracing.modules"),
+    **dict.fromkeys(["asarray", "jit"], "bbrt.tracing.jitting"),
+    "from_onnx": "bbrt.tracing.imported",
+    "Slot": "bbrt.tracing.slots",
+    "TraceError": "bbrt.tracing.errors",
+    **dict.fromkeys(
+        ["boolean", "f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"], "bbrt.tracing.specs"
+    ),
 }
-__all__ = ["Error", "InputError", "ModelError", "RunError", "Timeout", *_HOMES]  # noqa: PLE0604
+_MODULES = ("op",)
+__all__ = ["Error", "InputError", "ModelError", "RunError", "Timeout", *_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"bbrt.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bbrt' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

@@ -19,6 +19,7 @@ from bbrt.compiler import Options, compile_program
 from bbrt.compiler.reading import Source
 from bbrt.compiler.reading import read_model as read_model
 from bbrt.compiler.recipes import CopyLog, Extents, follow, owner_of
+from bbrt.compiler.slots import fill_slots as fill_slots
 from bbrt.program import Program
 from bbrt.runtime.encoding import decode, encode
 from bbrt.runtime.file import File, Origin, bytes_of, join

@@ -22,6 +22,7 @@ from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port
 from bbrt.runtime.deferred import UnknownRank, outline_of
 
 READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "OptionalGetElement")
+NAMED_SIZES = "bbrt.named_sizes"  # in a graph's metadata: its input axes of one name do have one size
 
 
 @dataclass
@@ -166,8 +167,10 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
         raise UnknownRank(names, outline._replace(declared=interface.declared))
     builder().sources = ("the inputs",)
     named: dict[str, Dim] = {}
+    trusted = any(entry.key == NAMED_SIZES for entry in source.proto.graph.metadata_props)
     for value, axes in interface.axes.items():  # unlike a file's names, the caller's do mean equal sizes
-        for label, size in zip(options().shapes.get(value.name) or (), axes):
+        declared = declared_sizes(ports[value.name].type.tensor_type) if trusted else None
+        for label, size in [*zip(declared or (), axes), *zip(options().shapes.get(value.name) or (), axes)]:
             if isinstance(label, str):
                 same_size(named.setdefault(label, size), size, "sizes of one name")
     return interface

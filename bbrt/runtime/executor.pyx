@@ -185,7 +185,7 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
-    cdef object hosting
+    cdef readonly object hosting
     cdef bint needs_host, has_extensions
 
     def __init__(self, program, int threads, max_memory=None):

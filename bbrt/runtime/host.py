@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,18 @@ class Hosting:
     def __init__(self, program: Program) -> None:
         self.strings, self._calls = program.strings, program.host_calls
         self._functions: dict[int, Callable[..., tuple[Any, ...]]] = {}
+        self.slots: dict[str, Callable[..., Any]] = {}
+
+    def fill_slots(self, bind: Mapping[str, Any]) -> None:
+        """Takes from `bind` the Python function for each slot that the program calls."""
+        calls = {index: keywords for index, (name, keywords) in enumerate(self._calls) if name == "slots.call"}
+        names = dict.fromkeys(str(keywords.get("slot")) for keywords in calls.values())
+        if missing := [name for name in names if not callable(bind.get(name))]:
+            raise ModelError(f"the slots {missing} were compiled for Python functions; give those in bind=")
+        self.slots = {name: bind[name] for name in names}
+        for index, keywords in calls.items():
+            function = self.slots[str(keywords.get("slot"))]
+            self._functions[index] = functools.partial(find_function("slots.call"), **keywords | {"function": function})
 
     @functools.cached_property
     def string_handles(self) -> dict[str, int]:

@@ -22,6 +22,7 @@ def load(
     *,
     shapes: Shapes | None = None,
     precision: str | None = None,
+    bind: Mapping[str, Any] | None = None,
     threads: int | None = None,
     seed: int | None = None,
     max_memory: int | None = None,
@@ -31,7 +32,7 @@ def load(
 
     A .bbrt is used as it is, and an ONNX path is compiled once and then found in the cache. `compile` has the options.
     """
-    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, reuse=True)
+    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=True)
 
 
 def compile(
@@ -39,6 +40,7 @@ def compile(
     *,
     shapes: Shapes | None = None,
     precision: str | None = None,
+    bind: Mapping[str, Any] | None = None,
     threads: int | None = None,
     seed: int | None = None,
     max_memory: int | None = None,
@@ -49,8 +51,9 @@ def compile(
     `shapes` fixes or names the axes of inputs, as in `{"x": (1, 3, "h", "w")}`. `precision` is "f32" (the default) or
     "bf16". `threads` defaults to the CPUs that the process may use. `seed` makes random operators repeatable.
     `max_memory` limits the bytes that one call may allocate. `optimize=False` leaves out the optional rewrites.
+    `bind` fills each slot, by name, with a module, an ONNX model or a Python function.
     """
-    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, reuse=False)
+    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=False)
 
 
 def verify(source: Any) -> None:
@@ -86,10 +89,14 @@ def _saved_options(saved: File) -> dict[str, Any]:
         raise saved.damaged(f"its options cannot be read: {error}") from None
 
 
-def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: int | None, reuse: bool) -> Model:
+def _open(
+    source: Any, given: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, reuse: bool
+) -> Model:
+    if not isinstance(bind := {} if bind is None else bind, Mapping):
+        raise ModelError(f"bind maps the names of slots to what fills them; found a {type(bind).__name__}")
     saved = _open_file(source)
     if reuse and saved and saved.is_current and (not given or given.items() <= _saved_options(saved).items()):
-        return Model(saved.program(), threads, max_memory, saved.origin)
+        return Model(saved.program(), threads, max_memory, saved.origin, bind)
     thread_count(threads)  # a mistake in these should not wait for the compile
     if max_memory is not None:
         whole_number("max_memory", max_memory, 1)
@@ -101,7 +108,7 @@ def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: i
         )
     options = (_saved_options(saved) if saved else _DEFAULTS) | given
     path, entry = _path_of(source), None
-    if reuse and path is not None:
+    if reuse and path is not None and not bind:
         from bbrt.runtime.cache import Entry
 
         entry = Entry(path, options)
@@ -111,6 +118,7 @@ def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: i
     from bbrt.runtime.deferred import DeferredModel, UnknownRank
 
     graph = embedding.recover(saved) if saved else embedding.read_model(source)
+    graph = embedding.fill_slots(graph, bind)
     if entry:
         entry.depend_on(graph.data_files)
     try:
@@ -126,7 +134,7 @@ def _open(source: Any, given: dict[str, Any], threads: int | None, max_memory: i
     if entry and (stored := entry.store(program, origin)):
         return Model(stored.program(), threads, max_memory, stored.origin)
     program, origin = embedding.detach(graph, program, origin, may_use_disk=path is not None)
-    return Model(program, threads, max_memory, origin)
+    return Model(program, threads, max_memory, origin, bind)
 
 
 def _import_compiler(saved: File | None) -> Any:

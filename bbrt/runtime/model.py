@@ -24,9 +24,11 @@ class Model(Executor):
         threads: int | None = None,
         max_memory: int | None = None,
         origin: file.Origin | None = None,
+        bind: Mapping[str, Any] | None = None,
     ) -> None:
         max_memory = None if max_memory is None else whole_number("max_memory", max_memory, 1)
         super().__init__(program, thread_count(threads), max_memory)
+        self.hosting.fill_slots(bind or {})
         self._settings = threads, max_memory
         self._origin = origin or file.Origin()
 
@@ -35,7 +37,7 @@ class Model(Executor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As an array, which protocol 5 passes out of band. The default thread count is that of the receiving machine.
-        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings)
+        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings, self.hosting.slots)
 
     @property
     def inputs(self) -> list[Port]:
@@ -115,7 +117,7 @@ class Model(Executor):
         return Profile(self.program, [self.measure(feed) for _ in range(repeats)])
 
 
-def _unpickle(data: Any, threads: int | None, max_memory: int | None) -> Model:
+def _unpickle(data: Any, threads: int | None, max_memory: int | None, bind: Mapping[str, Any]) -> Model:
     from bbrt.runtime.loading import load
 
-    return load(file.File(data, "the pickled model"), threads=threads, max_memory=max_memory)
+    return load(file.File(data, "the pickled model"), threads=threads, max_memory=max_memory, bind=bind)

@@ -1,0 +1,91 @@
+"""Running a Python function as a compiled model."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bbrt.runtime.loading import compile
+from bbrt.runtime.model import Model
+from bbrt.tracing.bundles import leaves, map_leaves, rebuild
+from bbrt.tracing.dispatcher import Dispatcher
+from bbrt.tracing.errors import TraceError
+from bbrt.tracing.modules import declare, name_of
+from bbrt.tracing.recording import is_tracing, traced, tracing
+from bbrt.tracing.specs import Spec, spec_of
+from bbrt.tracing.values import Traced
+from bbrt.tracing.writing import write_model
+
+MAX_SIGNATURES = 256  # the oldest model is dropped after this many
+
+
+class Jitted(Dispatcher):
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(is_tracing)
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.options, self.lock = function, options, threading.Lock()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def model(self, /, *arguments: Any, **keywords: Any) -> Model:
+        """Compiles the model for these arguments, to `explain`, `profile` or `save`."""
+        return self._compile(arguments, keywords)[0]
+
+    def prepare(self, signature: Any, arguments: Any, keywords: Any) -> tuple[Model, Any, int]:
+        for part in signature:
+            if type(part).__hash__ is None:
+                raise TraceError(f"jit takes NumPy arrays, bundles and hashable values; found a {type(part).__name__}")
+        entry = self._compile(arguments, keywords)
+        with self.lock:
+            self.compiled[signature] = entry
+            if len(self.compiled) > MAX_SIGNATURES:
+                del self.compiled[next(iter(self.compiled))]
+        return entry
+
+    def _compile(self, arguments: Any, keywords: Any) -> tuple[Model, Any, int]:
+        inputs: list[tuple[str, Spec]] = []
+
+        def port(leaf: Any) -> Any:
+            if type(leaf) is not float and not isinstance(leaf, np.ndarray | np.generic):
+                return traced(leaf) if isinstance(leaf, Traced) else leaf
+            inputs.append((f"input{len(inputs)}", spec_of(leaf)))
+            return declare(recording, *inputs[-1])
+
+        with tracing() as recording:
+            arguments, keywords = map_leaves(port, (arguments, keywords))
+            result = self.function(*arguments, **keywords)
+            recording.scope.finish(leaves(result))
+            count = len(recording.scope.outputs)
+            proto = write_model(recording, name_of(self.function), inputs, [f"output{index}" for index in range(count)])
+        return compile(proto, **self.options), rebuild(result, range(count)), count
+
+
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Traces and compiles `function` on its first call with each signature. `options` are those of `bbrt.compile`.
+
+    Arrays and Python floats are the model's inputs. Any other argument, such as an int, is part of the signature.
+    """
+    return functools.partial(jit, **options) if function is None else Jitted(function, options)
+
+
+def also_outside_traces(function: Any) -> Any:
+    """Outside a trace, each call of the decorated function is compiled and run on its own."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if is_tracing():
+            return function(*arguments, **keywords)
+        return jit(lambda: function(*arguments, **keywords))()
+
+    return call
+
+
+def asarray(data: Any, dtype: Any = None) -> Any:
+    """`np.asarray`, but inside a trace it gives a traced value, which traced values can index."""
+    return traced(data, dtype) if is_tracing() else np.asarray(data, dtype)

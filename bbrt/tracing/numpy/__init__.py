@@ -1,0 +1,1 @@
+"""NumPy's functions on traced values, each written with standard ONNX operators."""
