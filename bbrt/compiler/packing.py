@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bbrt.compiler import dims
 from bbrt.compiler.building import builder
 from bbrt.compiler.constants import allocate, constant, identity_of, rearrange
 from bbrt.compiler.ir import Value
+from bbrt.compiler.primitives.views import padded_with_zeros, reshape, transpose
 
 PANEL = 16  # as in kernels/tile.pxd
 
@@ -43,8 +45,11 @@ def pack_words(weights: np.ndarray) -> np.ndarray:
 
 
 def panels(weights: Value, pack: Callable[[np.ndarray], np.ndarray] = pack_panels) -> Value:
-    """The packed form of a constant, made once however many products use it."""
-    assert weights.constant is not None
+    """The packed form of weights. A constant is packed once, however many products use it."""
+    if weights.constant is None:
+        padded = padded_with_zeros(weights, weights.rank - 1, 0, -weights.shape[-1] % PANEL)
+        depth = dims.product(weights.shape[:-1])
+        return transpose(reshape(padded, (depth, padded.shape[-1] // PANEL, PANEL)), (1, 0, 2))
     memory, key = builder().compilation.memory, (pack, identity_of(weights.constant))
     if key not in memory:
         memory[key] = weights, constant(pack(weights.constant))
@@ -52,5 +57,4 @@ def panels(weights: Value, pack: Callable[[np.ndarray], np.ndarray] = pack_panel
 
 
 def padded_to_panels(vector: Value) -> Value:
-    assert vector.constant is not None
-    return constant(pack_panels(vector.constant).reshape(-1))
+    return padded_with_zeros(vector, 0, 0, -vector.size % PANEL)

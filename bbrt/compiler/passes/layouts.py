@@ -8,14 +8,18 @@ meet the kernel whose epilogue it can be.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
+from bbrt.compiler import dims
 from bbrt.compiler.building import each_output, made_by
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.ir import Graph, Node, Shape, Value
 from bbrt.compiler.primitives.elementwise import mapped
-from bbrt.compiler.primitives.views import inverse, reshape, reshaped, transpose, transposed
+from bbrt.compiler.primitives.views import broadcast_to, inverse, reshape, reshaped, transpose, transposed
 from bbrt.compiler.rewriting import rewrite
 from bbrt.compiler.strides import axis_groups
+
+SPREAD_ELEMENTS = 4096  # how far a constant may be broadcast so that it can cross a reshape
 
 
 def _permutation_of(value: Value) -> tuple[int, ...] | None:
@@ -62,26 +66,26 @@ def _reshape_before_transpose(node: Node) -> Value | None:
     return transpose(reshape(x.node.inputs[0], [shape[axis] for axis in order]), inverse(order))
 
 
-def _shape_before(operand: Shape, old: Shape, new: Shape) -> list[Dim] | None:
-    """The shape that broadcasts against `old` as `operand` does against `new`, if there is one."""
+def _operand_before(operand: Value, old: Shape, new: Shape) -> Callable[[], Value] | None:
+    """What builds the operand that broadcasts against `old` as this one does against `new`, if there is one."""
+    spread = list(operand.shape)
     shape: list[Dim] = [1] * len(old)
     for old_axes, new_axes in axis_groups(old, new):
-        if all(operand[axis] == new[axis] for axis in new_axes):
-            for axis in old_axes:
-                shape[axis] = old[axis]
-        elif any(operand[axis] != 1 for axis in new_axes):
-            return None
-    return shape
+        if any(operand.shape[axis] != 1 for axis in new_axes):
+            for axes, sizes, wanted in ((old_axes, shape, old), (new_axes, spread, new)):
+                for axis in axes:
+                    sizes[axis] = wanted[axis]
+    small = operand.constant is not None and dims.is_at_most(dims.product(spread), SPREAD_ELEMENTS)
+    return (lambda: reshape(broadcast_to(operand, spread), shape)) if small or tuple(spread) == operand.shape else None
 
 
 def _hoist_above_reshape(node: Node, hoisted: set[Node | None]) -> Value | None:
     for value in node.inputs:
         view = made_by(value, reshaped)
         if view and view.inputs[0].node and view.inputs[0].node.inputs and value.shape == node.output.shape:
-            shapes = [_shape_before(operand.shape, view.inputs[0].shape, value.shape) for operand in node.inputs]
-            if None not in shapes:
-                operands = [reshape(operand, shape) for operand, shape in zip(node.inputs, shapes)]  # type: ignore[arg-type]
-                result = mapped(*operands, **node.attributes)
+            builders = [_operand_before(operand, view.inputs[0].shape, value.shape) for operand in node.inputs]
+            if all(builders):
+                result = mapped(*(build() for build in builders if build), **node.attributes)
                 hoisted.add(result.node)  # or it would move back, across the reshapes that its other operands just got
                 return reshape(result, value.shape)
     return None

@@ -184,3 +184,10 @@ def concatenate(*parts: Value, axis: int) -> Value | None:
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
     return concatenate(*(reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts), axis=axis)
+
+
+def padded_with_zeros(x: Value, axis: int, before: Dim, after: Dim) -> Value:
+    """Negative padding cuts."""
+    zeros = [full(replaced(x.shape, axis, dims.maximum(size, 0)), 0, x.element) for size in (before, after)]
+    whole = concatenate(zeros[0], x, zeros[1], axis=axis)
+    return slice_axis(whole, axis, dims.maximum(-before, 0), x.shape[axis] + before + after)

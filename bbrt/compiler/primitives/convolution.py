@@ -1,0 +1,142 @@
+"""Convolution, channels-last: inputs are [batch, spatial..., channels], weights [window..., inputs of a group, outputs]."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import options, primitive
+from bbrt.compiler.checks import require, same_element, same_size
+from bbrt.compiler.dims import Dim
+from bbrt.compiler.elements import FLOAT32
+from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.packing import panels
+from bbrt.compiler.primitives.products import dense, finishing_kernel, matmul
+from bbrt.compiler.primitives.views import (
+    broadcast_to,
+    concatenate,
+    padded_with_zeros,
+    reshape,
+    slice_axis,
+    split,
+    transpose,
+)
+from bbrt.compiler.primitives.windows import Window, output_sizes
+
+KERNEL_AXES = 3
+WINOGRAD_CHANNELS = 16  # with fewer, transforms cost what they save
+
+
+def _convolved_type(x: Value, weights: Value, bias: Value, *, windows: Sequence[Window], groups: int) -> Type:
+    require(x.rank == weights.rank == len(windows) + 2, "the input {0} and weights {1} differ in rank", x, weights)
+    channels = weights.shape[-1]
+    require(groups > 0 and dims.equal(channels % groups, 0), "{0} filters do not make {1} groups", channels, groups)
+    same_size(x.shape[-1], weights.shape[-2] * groups, "the channels of the input and of the weights")
+    same_size(bias.size, channels, "the channels of the bias and of the weights")
+    return Type(same_element(x, weights, bias), (x.shape[0], *output_sizes(x.shape[1:-1], windows), channels))
+
+
+def window_parameters(windows: Sequence[Window]) -> list[Dim]:
+    """As kernels/windows.pxd reads them."""
+    return [number for window in windows for number in window[:4]]
+
+
+def taps_of(x: Value, windows: Sequence[Window]) -> list[Value]:
+    """For each place in the window, in C order, the pixels that it meets."""
+    counts = output_sizes(x.shape[1:-1], windows)
+    for axis, window in enumerate(windows, 1):
+        x = padded_with_zeros(x, axis, window.before, window.after)
+    taps = []
+    for place in itertools.product(*(range(window.size) for window in windows)):
+        tap = x
+        for axis, (index, window, count) in enumerate(zip(place, windows, counts), 1):
+            tap = slice_axis(tap, axis, index * window.dilation, count, window.stride)
+        taps.append(tap)
+    return taps
+
+
+@primitive(_convolved_type)
+def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int) -> Value:
+    result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
+    *window, group_inputs, channels = weights.shape
+    on_kernels = x.element == FLOAT32 and len(windows) <= KERNEL_AXES
+    if on_kernels and groups > 1 and group_inputs == 1:
+        pixels = reshape(x, (*x.shape, 1))
+        repeated = reshape(broadcast_to(pixels, (*x.shape, channels // groups)), (*x.shape[:-1], channels))
+        return finishing_kernel(
+            "depthwise.convolve", repeated, panels(weights), bias, result, window_parameters(windows)
+        )
+    if groups > 1:
+        parts = [split(value, -1, [value.shape[-1] // groups] * groups) for value in (x, weights, bias)]
+        return concatenate(*(convolved(*part, windows=windows, groups=1) for part in zip(*parts)), axis=x.rank - 1)
+    if not on_kernels:
+        patches = concatenate(*taps_of(x, windows), axis=x.rank - 1)
+        return matmul(patches, reshape(weights, (patches.shape[-1], channels))) + bias
+    wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(group_inputs, channels))
+    overlapping = any(each.size > 1 == each.stride for each in windows)
+    name = "winograd.convolve" if wide and overlapping and options().optimize else "convolution.direct"
+    return finishing_kernel(name, x, panels(weights), bias, result, window_parameters(windows))
+
+
+def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
+    """In float32 or float64. Padding may be negative."""
+    _convolved_type(x, weights, bias, windows=windows, groups=groups)
+    pointwise = groups == 1 and all((window.size, window.before, window.after) == (1, 0, 0) for window in windows)
+    if pointwise and x.element == FLOAT32 and weights.constant is not None and bias.constant is not None:
+        return dense(taps_of(x, windows)[0], reshape(weights, weights.shape[-2:]), bias)
+    return convolved(x, weights, bias, windows=tuple(windows), groups=groups)
+
+
+def _by_phase(weights: Value, axis: int, window: Window) -> Value:
+    """Splits a window's axis into (taps, reversed; phases), filling with zeros what dilation leaves out."""
+    before, after = weights.shape[:axis], weights.shape[axis + 1 :]
+    if window.stride > 1:
+        spread = padded_with_zeros(
+            reshape(weights, (*before, window.size, 1, *after)), axis + 1, 0, window.dilation - 1
+        )
+        length = window.size * window.dilation
+        weights = padded_with_zeros(
+            reshape(spread, (*before, length, *after)), axis, 0, _taps(window) * window.stride - length
+        )
+    phased = reshape(weights, (*before, _taps(window), window.stride, *after))
+    return concatenate(*split(phased, axis, [1] * _taps(window))[::-1], axis=axis)
+
+
+def _taps(window: Window) -> int:
+    return window.size if window.stride == 1 else -(-window.reach // window.stride)
+
+
+def convolve_transposed(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
+    """Weights are [window..., outputs of a group, inputs]. A window's padding is cut from the result, or added if negative.
+
+    Outputs that are a stride apart use the same taps, so this is a plain convolution with a set of channels per phase.
+    """
+    rank, (group_outputs, inputs) = len(windows), weights.shape[-2:]
+    require(groups > 0 and dims.equal(inputs % groups, 0), "{0} channels do not make {1} groups", inputs, groups)
+    same_size(bias.size, group_outputs * groups, "the channels of the bias and of the weights")
+    for axis in reversed(range(rank)):
+        weights = _by_phase(weights, axis, windows[axis])
+    weights = reshape(weights, (*weights.shape[:-1], groups, inputs // groups))
+    last = weights.rank - 1
+    weights = transpose(weights, (*range(0, 2 * rank, 2), last, last - 1, *range(1, 2 * rank, 2), last - 2))
+    phases = weights.shape[rank + 1 :]
+    bias = reshape(broadcast_to(reshape(bias, (groups, *[1] * rank, group_outputs)), phases), [dims.product(phases)])
+
+    plain, crops = [], []
+    for length, window in zip(x.shape[1:-1], windows):
+        size = (length - 1) * window.stride + window.reach - window.before - window.after
+        require(dims.at_most(0, size), "the padding leaves an output size of {0}", size)
+        first, start = window.before // window.stride, window.before % window.stride
+        inner = Window(_taps(window), 1, window.dilation if window.stride == 1 else 1)
+        count = dims.ceiling_divide(start + size, window.stride)
+        plain.append(inner._replace(before=inner.reach - 1 - first, after=count + first - length))
+        crops.append((start, size))
+    y = convolve(x, reshape(weights, (*weights.shape[: rank + 1], bias.size)), bias, plain, groups)
+    batch, *counts = y.shape[:-1]
+    pairs = [axis for spatial in range(rank) for axis in (1 + spatial, rank + 2 + spatial)]
+    y = transpose(reshape(y, (batch, *counts, *phases)), (0, *pairs, rank + 1, 2 * rank + 2))
+    y = reshape(y, (batch, *(count * each.stride for count, each in zip(counts, windows)), groups * group_outputs))
+    for axis, (start, size) in enumerate(crops, 1):
+        y = slice_axis(y, axis, start, size)
+    return y

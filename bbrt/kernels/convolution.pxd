@@ -1,0 +1,18 @@
+from libc.stdint cimport uint32_t
+
+from bbrt.kernels.finish cimport Finish, Variant
+from bbrt.kernels.kernel cimport Call, Failure
+from bbrt.kernels.windows cimport Windows
+
+
+cdef struct Convolution:
+    Finish finish
+    Windows windows
+    Py_ssize_t joined         # how many taps of the last axis make one segment
+    Py_ssize_t first_segment  # those before it, and after the last, see only padding
+    Py_ssize_t segments
+    uint32_t padding          # the bits that padding is filled with; zero unless a variant sets them after `prepare`
+
+
+cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil

@@ -1,0 +1,148 @@
+"""Channels-last convolution on the tile, with weights packed as [panel, taps * channels, PANEL].
+
+The tile reads each window where it lies, through a table of pointers, so there is no im2col buffer.
+"""
+from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
+
+from bbrt._kernels cimport register
+from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
+from bbrt.kernels.finish cimport TASK_COLUMNS, aim, floats_variant, prepare_finish
+from bbrt.kernels.kernel cimport Operand, borrow, ceiling_divide, floats, last_size, mismatch
+from bbrt.kernels.tile cimport PANEL, Product, start_product
+from bbrt.kernels.windows cimport AXES, Axis, input_index, is_inside, read_windows
+
+
+cdef enum:
+    JOINED_BELOW = 32  # with fewer channels, a window's row is one segment, and is copied where it meets the border
+
+
+cdef bint meets_input(const Axis* axis, Py_ssize_t tap) noexcept nogil:
+    return input_index(axis, axis.count - 1, tap) >= 0 and input_index(axis, 0, tap) < axis.length
+
+
+cdef void choose_segments(Convolution* plan) noexcept nogil:
+    cdef const Axis* axes = &plan.windows.axes[0]
+    cdef Py_ssize_t first, last, index, stride = 1, last_segment = 0
+    plan.joined, plan.first_segment = 1, 0
+    if plan.windows.channels < JOINED_BELOW and axes[2].dilation == 1 and axes[2].step == plan.windows.channels:
+        plan.joined = axes[2].size
+    for index in range(AXES - 1 - (plan.joined > 1), -1, -1):
+        first, last = 0, axes[index].size - 1
+        while first < last and not meets_input(&axes[index], first):
+            first += 1
+        while first < last and not meets_input(&axes[index], last):
+            last -= 1
+        plan.first_segment += first * stride
+        last_segment += last * stride
+        stride *= axes[index].size
+    plan.segments = last_segment + 1 - plan.first_segment
+
+
+cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil:
+    cdef Convolution* plan = <Convolution*>call.plan
+    cdef const Operand* weights = &call.operands[1]
+    cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells
+    cdef Failure failure
+    if (not read_windows(&plan.windows, call) or weights.shape[0] != panels or weights.shape[2] != PANEL
+            or weights.shape[1] != plan.windows.taps * plan.windows.channels or call.operands[2].size != panels * PANEL):
+        return mismatch()
+    failure = prepare_finish(&plan.finish, call, variant, plan.windows.parameters, 2 * plan.windows.channels)
+    choose_segments(plan)
+    plan.padding = 0
+    depth, cells = plan.joined * plan.windows.channels, plan.segments * plan.finish.block_rows
+    if call.tasks:
+        call.scratch_bytes = cells * sizeof(float*) + (1 + cells * (plan.joined > 1)) * depth * sizeof(float)
+    call.flops = 2.0 * call.outputs.size * plan.segments * depth
+    return failure
+
+
+cdef Failure prepare(Call* call) noexcept nogil:
+    return prepare_windows(call, floats_variant())
+
+
+cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_t first, Py_ssize_t count,
+                           Py_ssize_t tap, const float** table, const float* padding, float** spare) noexcept nogil:
+    """One segment's pointers for `count` outputs along the last axis. `line` is NULL in the padding."""
+    cdef const Axis* axis = &plan.windows.axes[2]
+    cdef Py_ssize_t output, low, high, channels = plan.windows.channels, joined = plan.joined
+    cdef Py_ssize_t start = input_index(axis, first, tap), stride = axis.stride, step = axis.step
+    cdef Py_ssize_t last_start = axis.length - joined
+    for output in range(count):
+        if line != NULL and 0 <= start <= last_start:
+            table[output] = line + start * step
+        elif line == NULL or start <= -joined or start >= axis.length:
+            table[output] = padding
+        else:
+            low, high = max(start, 0), min(start + joined, axis.length)
+            table[output] = <float*>memcpy(spare[0], padding, joined * channels * sizeof(float))
+            memcpy(spare[0] + (low - start) * channels, line + low * step, (high - low) * channels * sizeof(float))
+            spare[0] += joined * channels
+        start += stride
+
+
+cdef void point_at_windows(const Convolution* plan, const float* x, Py_ssize_t first_row, Py_ssize_t rows,
+                           const float** table, float* padding) noexcept nogil:
+    cdef const Axis* axes = &plan.windows.axes[0]
+    cdef Py_ssize_t row = 0, count, segment, plane_tap, line_tap, tap, plane, line
+    cdef Py_ssize_t column = first_row % axes[2].count, lines = first_row // axes[2].count
+    cdef Py_ssize_t output_line = lines % axes[1].count, planes = lines // axes[1].count
+    cdef float* spare = padding + plan.joined * plan.windows.channels
+    cdef const float* image
+    cdef const float* source
+    while row < rows:
+        count = min(rows - row, axes[2].count - column)
+        image = x + planes // axes[0].count * plan.windows.image_step
+        segment = -plan.first_segment
+        for plane_tap in range(axes[0].size):
+            plane = input_index(&axes[0], planes % axes[0].count, plane_tap)
+            for line_tap in range(axes[1].size):
+                line = input_index(&axes[1], output_line, line_tap)
+                source = NULL
+                if is_inside(&axes[0], plane) and is_inside(&axes[1], line):
+                    source = image + plane * axes[0].step + line * axes[1].step
+                for tap in range(axes[2].size if plan.joined == 1 else 1):
+                    if 0 <= segment < plan.segments:
+                        point_along_line(plan, source, column, count, tap, table + segment * rows + row, padding, &spare)
+                    segment += 1
+        row, column, output_line = row + count, 0, output_line + 1
+        if output_line == axes[1].count:
+            output_line, planes = 0, planes + 1
+
+
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Convolution* plan = <Convolution*>call.plan
+    cdef const Finish* finish = &plan.finish
+    cdef Py_ssize_t first_row, task, tasks, column, depth = plan.joined * plan.windows.channels
+    cdef float[::1] bias = floats(&call.operands[2])
+    cdef float* padding = <float*>(scratch + plan.segments * finish.block_rows * sizeof(float*))
+    cdef uint32_t[::1] padding_words = borrow(<uint32_t*>padding, depth)
+    cdef Product product
+    cdef Workspace workspace
+    cdef Failure failure = NULL
+    for column in range(depth):
+        padding_words[column] = plan.padding
+    clear(&workspace)
+    start_product(&product)
+    product.rows, product.segments, product.depth = <const float**>scratch, plan.segments, depth
+    product.panel_stride = call.operands[1].shape[1] * PANEL
+    while begin < end and failure == NULL:
+        first_row, task = begin // finish.column_tasks * finish.block_rows, begin % finish.column_tasks
+        tasks = min(end - begin, finish.column_tasks - task)
+        column = task * TASK_COLUMNS
+        product.row_count = min(finish.block_rows, finish.rows - first_row)
+        product.columns = min(tasks * TASK_COLUMNS, finish.columns - column)
+        point_at_windows(plan, <const float*>call.operands.data, first_row, product.row_count, product.rows, padding)
+        product.panels = (<const float*>call.operands[1].data + column // PANEL * product.panel_stride
+                          + plan.first_segment * depth * PANEL)
+        product.bias = &bias[column]
+        aim(&product, finish, call, first_row, column)
+        finish.multiply(&product, call, column)
+        failure = run_chain_on_block(&finish.chain, call, &workspace, first_row, product.row_count, column,
+                                     product.columns)
+        begin += tasks
+    return failure
+
+
+register("convolution.direct", prepare, run, sizeof(Convolution),
+         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", 2, True)
