@@ -16,20 +16,20 @@ from bbrt.compiler.primitives.views import padded_with_zeros, reshape, transpose
 PANEL = 16  # as in kernels/tile.pxd
 
 
-def _fill_panels(packed: np.ndarray, weights: np.ndarray) -> None:
+def fill_panels(packed: np.ndarray, weights: np.ndarray, copy: Callable[..., None] = rearrange) -> None:
     *depth, columns = weights.shape
     whole, rest = divmod(columns, PANEL)
     if whole:
-        rearrange(packed[:whole], np.moveaxis(weights[..., : whole * PANEL].reshape(*depth, whole, PANEL), -2, 0))
+        copy(packed[:whole], np.moveaxis(weights[..., : whole * PANEL].reshape(*depth, whole, PANEL), -2, 0))
     if rest:
-        rearrange(packed[whole, ..., :rest], weights[..., whole * PANEL :])
+        copy(packed[whole, ..., :rest], weights[..., whole * PANEL :])
 
 
 def pack_panels(weights: np.ndarray) -> np.ndarray:
     """[depth axes..., columns] as [panel, depth, PANEL], padded with zeros."""
     *depth, columns = weights.shape
     packed = allocate((-(-columns // PANEL), *depth, PANEL), weights.dtype)
-    _fill_panels(packed, weights)
+    fill_panels(packed, weights)
     return packed.reshape(len(packed), math.prod(depth), PANEL)
 
 
@@ -40,7 +40,7 @@ def pack_words(weights: np.ndarray) -> np.ndarray:
     packed = allocate((-(-columns // PANEL), *outer, -(-depth // per_word), PANEL, per_word), weights.dtype)
     for field in range(per_word):
         part = weights[..., field::per_word, :]
-        _fill_panels(packed[..., : part.shape[-2], :, field], part)
+        fill_panels(packed[..., : part.shape[-2], :, field], part)
     return packed.view(np.uint32).reshape(len(packed), math.prod(packed.shape[1:-2]), PANEL)
 
 

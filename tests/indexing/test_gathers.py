@@ -89,6 +89,12 @@ def test_scatter_overwrites_a_table_that_nothing_else_reads(updates):
     assert round(arena / 4000) == (1 if updates == "x" else 2)
 
 
+@pytest.mark.parametrize(("reduction", "result"), [("add", 3 + 2j), ("mul", -2 + 2j)])
+def test_scatter_reduces_complex_numbers(reduction, result):
+    inputs = [np.array([1j, 2]), [[1], [-1]], np.array([1j, 1 + 1j])]
+    check(*single("ScatterND", inputs, reduction=reduction), expected=[np.array([1j, result])])
+
+
 def test_scatter_leaves_its_input_for_others():
     model = parse(
         "(float[n] x, int64[m] i, float[m] u) => (y) { a = Neg(x) b = ScatterElements(a, i, u) y = Add(a, b) }"

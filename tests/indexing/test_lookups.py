@@ -41,14 +41,15 @@ def test_work_that_does_not_belong_to_the_table_stays(rest):
 
 
 @pytest.mark.parametrize("head", ["transposed", "copied", "different"])
-def test_tied_weights_are_held_once(head):
+def test_tied_weights_are_held_once(head, tmp_path):
     table = normal(4099, 64)
     copy = table.T.copy()
     copy[-1, -1] += head == "different"
     weights = "w = Transpose(table)" if head == "transposed" else "w = Identity(copy)"
     model = parse(f"(int32[n] ids) => (x, y) {{ x = Gather(table, ids) {weights} y = MatMul(x, w) }}")
-    compiled = check(with_constants(model, table=table, copy=copy), {"ids": np.int32([0, 4098, -17])})
-    held = sum(constant.nbytes for constant in compiled.program.constants)
-    assert round(held / table.nbytes) == 1 + (head == "different")
+    stored = {} if head == "transposed" else {"copy": copy}
+    compiled = check(with_constants(model, table=table, **stored), {"ids": np.int32([0, 4098, -17])})
+    compiled.save(tmp_path / "tied.bbrt")
+    assert round((tmp_path / "tied.bbrt").stat().st_size / table.nbytes) == 1 + (head == "different")
     with pytest.raises(bbrt.RunError, match="index 4099 is out of range"):
         compiled(np.int32([4099]))

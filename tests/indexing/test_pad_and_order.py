@@ -74,6 +74,7 @@ def test_diagonals(k):
     x, near = normal(2, 3, 70), np.clip(k, -99, 99)
     check(*single("Trilu", [x, k]), expected=[np.triu(x, near)])
     check(*single("Trilu", [x, k], [1], open_axes=True, upper=0), expected=[np.tril(x, near)])
+    check(*single("Trilu", [x.astype(np.complex128) * 1j, k]), expected=[np.triu(x.astype(np.complex128) * 1j, near)])
     check(*single("EyeLike", [x[0]], open_axes=True, k=k, dtype=9), expected=[np.eye(3, 70, near, bool)])
 
 

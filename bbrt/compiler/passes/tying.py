@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from bbrt.compiler.building import options
 from bbrt.compiler.constants import identity_of
 from bbrt.compiler.elements import FLOAT32, INT64
 from bbrt.compiler.ir import Graph, Node, Value
-from bbrt.compiler.packing import panels
+from bbrt.compiler.packing import fill_panels, panels
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.indexing import gathered
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import dense
+from bbrt.compiler.recipes import log_copy
 from bbrt.compiler.rewriting import rewrite
 
 TIED_BYTES = 1 << 20  # a packed column is slower to read than a row, so a smaller table is worth holding twice
@@ -41,9 +43,12 @@ def tie_weights(graph: Graph) -> None:
             return None
         for weights in by_shape.get(table.shape, ()):
             if weights.constant is not None and _same_bits(table.constant, weights.constant.T):
-                inputs = [panels(weights), cast(indices, INT64)]
+                packed = panels(weights)
+                assert packed.constant is not None
+                fill_panels(packed.constant, table.constant.T, log_copy)  # so a saved file finds the table there too
+                inputs = [packed, cast(indices, INT64)]
                 return kernel("gather.packed_columns", inputs, node.output.type, table.shape[:1])
         return None
 
-    if by_shape:
+    if by_shape and options().precision == "f32":  # a lookup must not get rounded weights
         rewrite(graph, read_from_panels)

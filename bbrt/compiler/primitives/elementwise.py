@@ -14,7 +14,7 @@ from bbrt.compiler.chains import Step, chain
 from bbrt.compiler.checks import broadcast_shapes, require, same_element
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, computed
+from bbrt.compiler.elements import BOOL, COMPLEX128, FLOAT32, FLOAT64, FLOATS, INT32, INT64, computed
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.views import with_rank
@@ -85,6 +85,10 @@ def mapped(*operands: Value, function: Function, element: int) -> Value:
     """A function of operands of one rank, of any types. Build it with `apply` or the functions below."""
     if function == Function.CAST:
         return _cast_steps(operands[0], element)
+    if function == Function.WHERE and element == COMPLEX128:  # too wide for a chain's registers
+        from bbrt.compiler.primitives.indexing import where_by_lookup
+
+        return where_by_lookup(*operands)
     working = operands[-1].element
     if function == Function.WHERE or supports(function, working):
         return step(*operands, function=function, element=element)

@@ -9,14 +9,14 @@ import numpy as np
 from bbrt.chain_functions import Function
 from bbrt.compiler import dims
 from bbrt.compiler.building import like_first, made_by, primitive
-from bbrt.compiler.checks import checked_axis, require, require_choice, same_element
+from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_choice, same_element
 from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
+from bbrt.compiler.elements import BOOL, COMPLEX64, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
 from bbrt.compiler.ir import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, where, widened
-from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.kernels import host, kernel
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, contents_of, size_of, symbolic_contents, tensor_of
-from bbrt.compiler.primitives.views import full, reshape, reshaped, slice_axis, sliced
+from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack
 from bbrt.kernels.scatter import REDUCTIONS
 
 INDEXED = -1  # in `follows`, an axis along which the indices choose
@@ -121,6 +121,14 @@ def take_along_axis(x: Value, indices: Value, *, axis: int) -> Value:
     return take(x, coordinates, follows=following_all_but(axis, x.rank), shape=indices.shape)
 
 
+def where_by_lookup(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """`where`, for elements of any size."""
+    shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
+    both = stack([broadcast_to(if_false, shape), broadcast_to(if_true, shape)], 0)
+    sides = reshape(cast(condition, INT32), (*condition.shape, 1))
+    return take(both, sides, follows=(INDEXED, *range(len(shape))), shape=shape)
+
+
 def _scattered_type(x: Value, indices: Value, updates: Value, *, reduction: str, **_: Any) -> Type:
     require_choice("reduction", reduction, (*REDUCTIONS, "mean"))
     require(reduction != "mean" or x.element in FLOATS | INTEGERS, "there is no mean of {0}", x)
@@ -133,6 +141,10 @@ def scatter(x: Value, indices: Value, updates: Value, *, follows: tuple[int, ...
     """A copy of `x` with `updates` written, or combined, at the places that `take` would read."""
     if reduction == "mean":
         return _scatter_mean(x, indices, updates, follows)
+    if reduction != "none" and x.element in (COMPLEX64, COMPLEX128):
+        require_choice("a reduction of complex numbers", reduction, ("add", "mul"))
+        places = take(reshape(arange(0, x.size), x.shape), indices, follows=follows, shape=updates.shape)
+        return host("indexing.scatter_complex", [x, places, updates], x.type, reduction=reduction)
     table, items = (x, updates) if reduction == "none" else (widened(x), widened(updates))
     parameters = [*follows, REDUCTIONS.index(reduction)]
     updated = kernel("scatter.update", [table, as_indices(indices), items], table.type, parameters, in_place=True)

@@ -1,4 +1,4 @@
-"""Unique, and the test for zero on the types that kernels do not compute in."""
+"""Unique, and indexing on the types that kernels do not compute in."""
 
 from __future__ import annotations
 
@@ -6,11 +6,18 @@ import math
 
 import numpy as np
 
-__all__ = ["is_nonzero", "unique"]
+__all__ = ["is_nonzero", "scatter_complex", "unique"]
 
 
 def is_nonzero(x: np.ndarray) -> tuple[np.ndarray]:
     return (x.astype(bool),)
+
+
+def scatter_complex(x: np.ndarray, places: np.ndarray, updates: np.ndarray, *, reduction: str) -> tuple[np.ndarray]:
+    """`places` holds each update's position in the flattened table."""
+    table = x.flatten()
+    {"add": np.add, "mul": np.multiply}[reduction].at(table, places, updates)
+    return (table.reshape(x.shape),)
 
 
 def unique(x: np.ndarray, *, axis: int, ascending: bool) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
