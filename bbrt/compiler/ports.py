@@ -119,16 +119,12 @@ def _outline_port(port: onnx.ValueInfoProto, default: int = -1) -> Port:
 
 def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
     graph = model.graph
-    texts = {
+    properties: dict[str, Any] = {
         "producer_name": model.producer_name,
         "graph_name": graph.name,
         "domain": model.domain,
         "description": model.doc_string,
         "graph_description": graph.doc_string,
-    }
-    # Protobuf gives bytes for a string that is not UTF-8, and a description may be in any encoding.
-    properties: dict[str, Any] = {
-        key: text.decode(errors="replace") if isinstance(text, bytes) else text for key, text in texts.items()
     }
     if model.HasField("model_version"):
         properties["version"] = model.model_version

@@ -61,9 +61,10 @@ cdef inline void sift_down(uint64_t[::1] heap, Py_ssize_t count, Py_ssize_t pare
     heap[parent] = key
 
 
-cdef Py_ssize_t find_candidates(uint64_t[::1] heap, float[::1] scores, float threshold) noexcept nogil:
+cdef Py_ssize_t find_candidates(uint64_t[::1] heap, float* row, Py_ssize_t boxes, float threshold) noexcept nogil:
     """Builds a heap, since a limit usually ends the selection long before a sort would pay."""
-    cdef Py_ssize_t vector, box, first, last, count = 0, boxes = scores.shape[0]
+    cdef Py_ssize_t vector, box, first, last, count = 0
+    cdef float[::1] scores = borrow(row, boxes)
     cdef bint takes_all = threshold != threshold
     cdef vi passes
     for vector in range(ceiling_divide(boxes, LANES)):
@@ -121,7 +122,7 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     for task in range(begin, end):
         image = task // scores.shape[1]
         row = <float*>scores.data + image * scores.strides[0] + task % scores.shape[1] * scores.strides[1]
-        candidates = find_candidates(heap, borrow(row, boxes.shape[1]), floats(&call.operands[4])[0])
+        candidates = find_candidates(heap, row, boxes.shape[1], floats(&call.operands[4])[0])
         count = 0
         while candidates and count < limit:
             index = UINT32_MAX - <uint32_t>heap[0]

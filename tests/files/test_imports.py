@@ -31,7 +31,8 @@ def test_imports_run_one_way():
 
 def test_the_runtime_needs_only_numpy():
     allowed = {*sys.stdlib_module_names, "bbrt", "numpy", "ml_dtypes", "cython", "cpython", "libc"}
-    assert not {(file, top) for file, rank, top, _ in imports() if rank <= RANKS["runtime"] and top not in allowed}
+    others = {(file, top) for file, rank, top, _ in imports() if rank <= RANKS["runtime"] and top not in allowed}
+    assert others == {("runtime/hosted/images.py", "PIL")}  # optional, and imported only to decode an image
 
 
 @pytest.fixture

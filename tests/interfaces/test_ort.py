@@ -88,7 +88,7 @@ def test_a_description_in_another_encoding():
     model = parse(TEXT)
     model.doc_string = "cafe"
     session = bbrt.ort.InferenceSession(model.SerializeToString().replace(b"cafe", b"caf\xe9"))
-    assert session.get_modelmeta().description == "caf\ufffd"
+    assert session.get_modelmeta().description == r"caf\xe9"
 
 
 def test_objects_and_strings(ort):

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -42,7 +40,8 @@ def test_random_attributes_axes_and_sizes(mode, seed):
     check_reference(*single("Resize", inputs, [2, 3] if seed % 3 else [], open_axes=seed % 5 > 1, **attributes))
 
 
-@pytest.mark.parametrize(("mode", "constants"), itertools.product(["nearest", "linear"], [[], [1, 3]]))
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("constants", [[], [1, 3]])
 def test_crop_fills_what_lies_outside(mode, constants):
     inputs = [normal(2, 3, 6, 7), scales(0, 0, -0.23, 0.1, 1, 1, 0.8, 1.31), None, np.array([2, 3, 6, 9])]
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0, "mode": mode}
