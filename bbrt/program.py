@@ -45,6 +45,18 @@ def dtype_of(element: int) -> np.dtype:
     return np.dtype(ELEMENT_NAMES[element])
 
 
+def describe_container(container: Any) -> str:
+    """The type of an object as text. runtime/containers.py gives its form as data."""
+    kind, *parts = container
+    if kind == "map":
+        return f"map({ELEMENT_NAMES[parts[0]]}, {describe_container(parts[1])})"
+    if kind in ("sequence", "optional"):
+        return f"{kind}({describe_container(parts[0])})"
+    if kind == "nothing" or parts[1] is None:
+        return f"{ELEMENT_NAMES[parts[0]]}[...]"
+    return f"{ELEMENT_NAMES[parts[0]]}[{', '.join('?' if size is None else str(size) for size in parts[1])}]"
+
+
 class Operand(NamedTuple):
     """A strided view of a region. The offset is in bytes and strides are in elements; all three are registers."""
 
@@ -88,6 +100,8 @@ class Port(NamedTuple):
         return dtype_of(self.element)
 
     def __repr__(self) -> str:
+        if self.container:
+            return f"{self.name!r}: {describe_container(self.container)}"
         return f"{self.name!r}: {ELEMENT_NAMES[self.element]}[{', '.join(map(str, self.shape))}]"
 
 

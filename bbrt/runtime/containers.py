@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import InputError
-from bbrt.program import ELEMENT_NAMES, Port
+from bbrt.program import Port, describe_container
 
 
 class Items:
@@ -51,23 +51,12 @@ class Items:
         return Items(self.store[self.start : at] + self.store[at + 1 : self.stop])
 
 
-def describe(container: Any) -> str:
-    kind, *parts = container
-    if kind == "map":
-        return f"map({ELEMENT_NAMES[parts[0]]}, {describe(parts[1])})"
-    if kind in ("sequence", "optional"):
-        return f"{kind}({describe(parts[0])})"
-    if kind == "nothing" or parts[1] is None:
-        return f"{ELEMENT_NAMES[parts[0]]}[...]"
-    return f"{ELEMENT_NAMES[parts[0]]}[{', '.join('?' if size is None else str(size) for size in parts[1])}]"
-
-
 def admit(name: str, container: Any, value: Any, as_tensor: Callable[[Port, Any], np.ndarray]) -> Any:
     """Checks and converts what a caller gives for an input. `as_tensor` does that for element types."""
 
     def expect(condition: bool, found: str = type(value).__name__) -> None:
         if not condition:
-            raise InputError(f"expected input {name!r}: {describe(container)}, found {found}")
+            raise InputError(f"expected input {name!r}: {describe_container(container)}, found {found}")
 
     def scalars(element: int, items: Any, what: str) -> list[Any]:
         array = as_tensor(Port(f"{name}.{what}()", element, ("?",), 0, ()), list(items))

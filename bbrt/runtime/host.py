@@ -112,10 +112,9 @@ class Host:
     def output(self, element: int, array: np.ndarray) -> Any:
         return release(self.open(element, array)) if element == OBJECT else self.open(element, array)
 
-    @property
-    def is_crowded(self) -> bool:
-        """Whether enough objects were made since `keep_only` to call it again, as a loop needs."""
-        return len(self._objects) > 2 * self._kept + 4
+    def is_crowded(self, instructions: int) -> bool:
+        """Whether enough objects were made since `keep_only` to pay for another search of the instructions."""
+        return len(self._objects) > 2 * self._kept + 4 + instructions // 64
 
     def keep_only(self, handles: Iterable[int]) -> None:
         self._objects = {key: self._objects[key] for key in (*self._inputs, *handles) if key in self._objects}

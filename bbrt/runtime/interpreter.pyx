@@ -167,7 +167,7 @@ cdef int call_host(Arena arena, object host, Py_ssize_t position) except -1:
     except Exception as error:
         cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise RunError(f"{arena.program.sources[position]}: {cause}") from error
-    if host.is_crowded:
+    if host.is_crowded(arena.instruction_count):
         host.keep_only(handles_in_memory(arena))
     return 0
 

@@ -103,6 +103,8 @@ def test_sequences_and_optionals_pass_through_if():
                    else_branch = b () => (s) { s = SequenceEmpty() }>
     }""")
     compiled = bbrt.compile(model)
+    assert repr(compiled.inputs[1]) == "'x': optional(float32[?])"
+    assert repr(compiled.outputs[0]) == "'y': sequence(float32[?])"
     assert_matches(list(compiled(True, [1, 2])), [[np.float32([1, 2])] * 2, np.array(True)])
     assert_matches(list(compiled(False, None)), [[], np.array(False)])
     with pytest.raises(bbrt.RunError, match="the optional is empty"):

@@ -12,7 +12,7 @@ from bbrt.compiler.elements import INT64, OBJECT
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.primitives.sizes import sizes_of
-from bbrt.runtime.containers import describe
+from bbrt.program import describe_container
 
 
 def container_for(value: Value) -> Any:
@@ -30,7 +30,7 @@ def contained(value: Value, kind: str) -> list[Any]:
     container = container_for(value)
     if container[0] == "optional" != kind:  # a loop may begin with an optional, and carry its content from then on
         container = container[1]
-    require(container[0] == kind, "expected a value of the kind {0}, found {1}", kind, describe(container))
+    require(container[0] == kind, "expected a value of the kind {0}, found {1}", kind, describe_container(container))
     return container[1:]
 
 
@@ -45,7 +45,7 @@ def covering(a: Any, b: Any) -> Any:
     if a[0] == "nothing" and (a[1] == OBJECT or a[1] == b[1] or b[1] == OBJECT):
         return b if b[1] != OBJECT else a
     alike = a[0] == b[0] and (a[0] == "sequence" or a[1] == b[1])
-    require(alike, "expected one type, found {0} and {1}", describe(a), describe(b))
+    require(alike, "expected one type, found {0} and {1}", describe_container(a), describe_container(b))
     if a[0] != "tensor":
         return [*a[:-1], covering(a[-1], b[-1])]
     if a[2] is None or b[2] is None or len(a[2]) != len(b[2]):
@@ -70,7 +70,7 @@ def unpack(packed: Value, element: int, sizes: Sequence[Any]) -> Value:
 
 def known_sizes(container: Any) -> list[Any]:
     require(container[0] != "nothing", "the sequence is empty")
-    require(container[0] == "tensor", "expected tensors, found {0}", describe(container))
+    require(container[0] == "tensor", "expected tensors, found {0}", describe_container(container))
     require(container[2] is not None, "it reads from tensors that differ in rank, which is not supported")
     return list(container[2])
 
