@@ -11,8 +11,8 @@ cdef struct Convolution:
     Py_ssize_t joined         # how many taps of the last axis make one segment
     Py_ssize_t first_segment  # those before it, and after the last, see only padding
     Py_ssize_t segments
-    uint32_t padding          # the bits that padding is filled with; zero unless a variant sets them after `prepare`
+    uint32_t padding          # the bits that padding is filled with
 
 
-cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil
+cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noexcept nogil
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil

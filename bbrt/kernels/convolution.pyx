@@ -29,9 +29,9 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
         plan.joined = axes[2].size
     for index in range(AXES - 1 - (plan.joined > 1), -1, -1):
         first, last = 0, axes[index].size - 1
-        while first < last and not meets_input(&axes[index], first):
+        while plan.padding == 0 and first < last and not meets_input(&axes[index], first):
             first += 1
-        while first < last and not meets_input(&axes[index], last):
+        while plan.padding == 0 and first < last and not meets_input(&axes[index], last):
             last -= 1
         plan.first_segment += first * stride
         last_segment += last * stride
@@ -39,7 +39,7 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
     plan.segments = last_segment + 1 - plan.first_segment
 
 
-cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil:
+cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noexcept nogil:
     cdef Convolution* plan = <Convolution*>call.plan
     cdef const Operand* weights = &call.operands[1]
     cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells
@@ -48,8 +48,8 @@ cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil:
             or weights.shape[1] != plan.windows.taps * plan.windows.channels or call.operands[2].size != panels * PANEL):
         return mismatch()
     failure = prepare_finish(&plan.finish, call, variant, plan.windows.parameters, 2 * plan.windows.channels)
+    plan.padding = padding
     choose_segments(plan)
-    plan.padding = 0
     depth, cells = plan.joined * plan.windows.channels, plan.segments * plan.finish.block_rows
     if call.tasks:
         call.scratch_bytes = cells * sizeof(float*) + (1 + cells * (plan.joined > 1)) * depth * sizeof(float)
@@ -58,7 +58,7 @@ cdef Failure prepare_windows(Call* call, Variant variant) noexcept nogil:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
-    return prepare_windows(call, floats_variant())
+    return prepare_windows(call, floats_variant(), 0)
 
 
 cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_t first, Py_ssize_t count,

@@ -4,12 +4,13 @@ Those for bytes ignore the addend, and take two more inputs and one more paramet
 scale, padded as the bias is, and whether every weight lies from -64 to 64. An int32 output gets the exact sums.
 """
 from bbrt._kernels cimport register
-from bbrt.kernels cimport dense
+from bbrt.kernels cimport convolution, dense
 from bbrt.kernels.bfloat_tile cimport run_bfloats
 from bbrt.kernels.byte_tile cimport byte_tile
 from bbrt.kernels.finish cimport Variant
 from bbrt.kernels.kernel cimport FLOAT32, Call, Failure, floats, mismatch
 from bbrt.kernels.tile cimport Product, multiply
+from bbrt.kernels.windows cimport AXIS_PARAMETERS
 
 
 cdef void multiply_bfloats(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
@@ -51,8 +52,27 @@ cdef Failure prepare_dense_bytes(Call* call) noexcept nogil:
     return dense.prepare_panels(call, bytes_variant(call.parameters[2])) if has_columns(call) else mismatch()
 
 
+cdef Failure prepare_convolve_bfloats(Call* call) noexcept nogil:
+    return convolution.prepare_windows(call, Variant(multiply_bfloats, 0, 0), 0)
+
+
+cdef Failure prepare_convolve_bytes(Call* call) noexcept nogil:
+    """A further parameter, just after the windows', is the word to pad with."""
+    cdef int first = 2 + AXIS_PARAMETERS * (call.operands.rank - 2)
+    cdef Variant variant
+    if call.operands.rank < 3 or call.parameter_count < first + 2 or not has_columns(call):
+        return mismatch()
+    variant = bytes_variant(call.parameters[first + 1])
+    variant.parameters += 1
+    return convolution.prepare_windows(call, variant, call.parameters[first])
+
+
 OPERANDS = "uint32:rows uint32:dense:3 float32:dense float32:matrix"
 BFLOATS = f"{OPERANDS} ... -> float32:matrix"
 BYTES = f"{OPERANDS} int32:dense float32:dense ... -> float32|int32:matrix"
 register("packed.dense_bfloats", prepare_dense_bfloats, dense.run, sizeof(dense.Dense), BFLOATS, 2, True)
 register("packed.dense_bytes", prepare_dense_bytes, dense.run, sizeof(dense.Dense), BYTES, 3, True)
+register("packed.convolve_bfloats", prepare_convolve_bfloats, convolution.run, sizeof(convolution.Convolution),
+         BFLOATS, 2, True)
+register("packed.convolve_bytes", prepare_convolve_bytes, convolution.run, sizeof(convolution.Convolution),
+         BYTES, 2, True)

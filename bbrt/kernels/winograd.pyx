@@ -93,7 +93,7 @@ cdef inline Py_ssize_t even_share(Py_ssize_t total, Py_ssize_t most) noexcept no
 
 cdef Failure prepare(Call* call) noexcept nogil:
     cdef Winograd* plan = <Winograd*>call.plan
-    cdef Failure failure = convolution.prepare_windows(call, floats_variant())
+    cdef Failure failure = convolution.prepare_windows(call, floats_variant(), 0)
     cdef const Finish* finish = &plan.direct.finish
     cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth
     cdef double operations

@@ -125,3 +125,20 @@ def test_compressed_weights_must_cover_the_depth():
     inputs = [np.zeros((1, 33), np.float32), np.zeros((1, 1, 5, 16), np.uint32), np.zeros(16, np.float32), NO_ADDEND]
     with pytest.raises(RunError, match="do not agree"):
         run_guarded("compressed.product", inputs, [np.empty((1, 16), np.float32)], [0.0, 1.0, 4, 1])
+
+
+@pytest.mark.parametrize("zero", [0, 201])
+@pytest.mark.parametrize(("length", "channels"), [(1, 3), (9, 3), (1, 130), (20, 130)])
+def test_byte_convolutions_pad_with_the_zero_point(length, channels, zero):
+    random = np.random.default_rng(0)
+    x, weights = (
+        random.integers(0, 256, (length, channels), np.uint8),
+        random.integers(-128, 128, (19, 3, channels), np.int8),
+    )
+    packed = panels(words(weights.reshape(-1, channels), 4).reshape(19, -1))
+    columns = np.zeros(32, np.float32)
+    inputs = [words(x, 4)[None], packed, columns, NO_ADDEND, columns.view(np.int32), columns]
+    parameters = [-np.inf, np.inf, 3, 1, 1, 1, zero * 0x01010101, False]
+    y = run_guarded("packed.convolve_bytes", inputs, [np.empty((1, length, 19), np.int32)], parameters)
+    bordered = np.pad(x.astype(int), [(1, 1), (0, 0)], constant_values=zero)
+    np.testing.assert_array_equal(y[0], sum(bordered[tap : tap + length] @ weights[:, tap].T for tap in range(3)))

@@ -1,10 +1,26 @@
 """Models that ONNX Runtime's own quantizers write."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
 from support import check, kernels_of, normal, parse, with_constants
+
+NETWORK = """(float[n, 3, 12, 12] x) => (y) {
+    [first] a = Conv<pads = [1, 1, 1, 1]>(x, w0, b0)  [relu] b = Relu(a)
+    [pool] c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+    [main] d = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(c, w1, b1)  [side] e = Conv<strides = [2, 2]>(c, w2)
+    [add] f = Add(d, e)  [depthwise] g = Conv<pads = [1, 1, 1, 1], group = 18>(f, w3)
+    [gate] h = Sigmoid(g)  [mul] i = Mul(h, g)  [mean] j = GlobalAveragePool(i)  [flat] k = Flatten(j)
+    [last] y = Gemm<transB = 1>(k, w4, b4) }"""
+
+
+def network():
+    shapes = [(10, 3, 3, 3), (18, 10, 3, 3), (18, 10, 1, 1), (18, 1, 3, 3), (7, 18)]
+    weights = {f"w{index}": normal(*shape) / 4 for index, shape in enumerate(shapes)}
+    return with_constants(parse(NETWORK), **weights, b0=normal(10), b1=normal(18), b4=normal(7))
 
 
 def saved(model, folder):
@@ -50,3 +66,30 @@ def test_an_lstm(tmp_path, per_channel):
     model = dynamic(model, tmp_path, per_channel=per_channel)
     assert "DynamicQuantizeLSTM" in operators_of(model)
     check(model, {"x": normal(4, 2, 6)}, tolerance=2e-2)  # ONNX Runtime also rounds the activations to 8 bits
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+@pytest.mark.parametrize("format", ["QDQ", "QOperator"])
+def test_a_calibrated_network(tmp_path, format, activations, per_channel):
+    feed = {"x": normal(4, 3, 12, 12)}
+    feeds = iter([feed])
+    source, target = saved(network(), tmp_path)
+    quantization.quantize_static(
+        source,
+        target,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        quant_format=quantization.QuantFormat[format],
+        activation_type=quantization.QuantType[activations],
+        per_channel=per_channel,
+        reduce_range=True,
+    )
+    compiled = check(onnx.load(target), feed, tolerance=2 / 255)  # one level of the output, where a tie falls otherwise
+    kernels = kernels_of(compiled)
+    assert (kernels.count("packed.convolve_bytes"), kernels.count("packed.dense_bytes")) == (2, 2)
+
+
+def test_a_network_that_quantizes_as_it_runs(tmp_path):
+    model = dynamic(network(), tmp_path, weight_type=quantization.QuantType.QUInt8)
+    assert "ConvInteger" in operators_of(model)
+    check(model, {"x": normal(2, 3, 12, 12)}, tolerance=2e-3)

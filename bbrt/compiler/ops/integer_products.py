@@ -1,21 +1,54 @@
-"""Products of quantised operands."""
+"""Products and convolutions of quantised operands."""
 
 from __future__ import annotations
 
-from bbrt.compiler.checks import require
+from collections.abc import Sequence
+from typing import Any
+
+from bbrt.compiler.checks import require, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.elements import FLOAT32, FLOATS, INT32
 from bbrt.compiler.ir import Value
+from bbrt.compiler.ops.convolution import window_first, window_shape
 from bbrt.compiler.ops.quantization import DynamicQuantizeLinear, QuantizeLinear
+from bbrt.compiler.primitives import views
 from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.integer_convolution import integer_convolve
 from bbrt.compiler.primitives.integers import integer_matmul, per_row
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
+from bbrt.compiler.primitives.quantization import per_column
+from bbrt.compiler.primitives.windows import windows_of
 from bbrt.compiler.registry import operator
 
 
 @operator
 def MatMulInteger(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     return integer_matmul(a, a_zero, b, b_zero)
+
+
+def _convolved_sums(
+    x: Value,
+    x_zero: Value | None,
+    weights: Value,
+    zeros: Value | None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Value:
+    """Channels-last, for the input and the result."""
+    windows = windows_of(x.shape[1:-1], window_shape(x, weights, kernel_shape), strides, dilations, pads, auto_pad)
+    return integer_convolve(x, x_zero, window_first(weights), zeros, windows, group)
+
+
+@operator
+def ConvInteger(
+    x: Value, weights: Value, x_zero: Value | None = None, zeros: Value | None = None, **attributes: Any
+) -> Value:
+    return views.channels_first(_convolved_sums(views.channels_last(x), x_zero, weights, zeros, **attributes))
 
 
 def _requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value | None) -> Value:
@@ -37,6 +70,30 @@ def QLinearMatMul(
     else:
         sums = integer_matmul(a, a_zero, b, b_zero)
     return _requantized(sums, _joint_scale(a_scale, b_scale), y_scale, y_zero)
+
+
+@operator(domain="com.microsoft")
+@operator
+def QLinearConv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weights: Value,
+    scales: Value,
+    zeros: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    channels_last: int = 0,
+    **attributes: Any,
+) -> Value:
+    sums = _convolved_sums(x if channels_last else views.channels_last(x), x_zero, weights, zeros, **attributes)
+    same_size(x_scale.size * y_scale.size * y_zero.size, 1, "the count of the input's and output's scales and 1")
+    filters = sums.shape[-1]
+    sums = sums + per_column(bias, filters) if bias else sums
+    y = _requantized(sums, _joint_scale(x_scale, per_column(scales, filters)), y_scale, y_zero)
+    return y if channels_last else views.channels_first(y)
 
 
 @operator(domain="com.microsoft")

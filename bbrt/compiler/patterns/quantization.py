@@ -14,22 +14,24 @@ from bbrt.compiler.ir import Node, Value
 from bbrt.compiler.origins import halves_of, origin_of
 from bbrt.compiler.patterns.weights import per_channel
 from bbrt.compiler.primitives.compressed import WORD_BITS, packed_fields, times_blocks
+from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolved
 from bbrt.compiler.primitives.elementwise import cast, clip, mapped
 from bbrt.compiler.primitives.indexing import gathered
+from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
 from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense, stays_narrow
 from bbrt.compiler.primitives.quantization import dequantize, dequantized, limits, quantized, steps_of
-from bbrt.compiler.primitives.views import reshape, reshaped, transposed
+from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
 from bbrt.compiler.rewriting import either_order, rule
 
-BYTE_PRODUCTS = (byte_dense,)
+BYTE_PRODUCTS = (byte_dense, byte_convolved)
 MAX_DEPTH = 2**31 // 255**2  # a deeper sum could overflow int32, where the float product would not
 
 
-def _under_views(value: Value) -> tuple[Value, Callable[[Value], Value]]:
-    """What `value` is a transposed or reshaped view of, and a function that takes the same view of something else."""
+def _under_views(value: Value, *more: Primitive) -> tuple[Value, Callable[[Value], Value]]:
+    """What `value` is a view of, by transposes, reshapes and `more`, and a function that takes the same view."""
     nodes: list[Node] = []
-    while value.node and value.node.op in (transposed, reshaped):
+    while value.node and value.node.op in (transposed, reshaped, *more):
         nodes.append(value.node)
         value = value.node.inputs[0]
 
@@ -47,16 +49,18 @@ def _scalar(value: Value) -> Value:
 
 def _per_tensor(value: Value, op: Primitive) -> tuple[Value, Value, Value] | None:
     """The tensor, scale and zero point from which `op` made `value`, if there is one scale for all of it."""
-    source, view = _under_views(value)
+    source, view = _under_views(value, sliced)
     node = made_by(source, op)
     if not node or any(parameter.size != 1 for parameter in node.inputs[1:]):
         return None
     return view(node.inputs[0]), _scalar(node.inputs[1]), _scalar(node.inputs[2])
 
 
-@rule(dense)
+@rule(dense, convolved)
 def integer_product(node: Node) -> Value | None:
     x, weights, bias = node.inputs
+    if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > KERNEL_AXES + 2):
+        return None
     origin = origin_of(weights)
     if not origin or origin.scales.size != origin.scales.shape[-1] or origin.scales.size not in (1, weights.shape[-1]):
         return None
@@ -64,7 +68,8 @@ def integer_product(node: Node) -> Value | None:
     if not parts or parts[0].element not in (INT8, UINT8) or not 0 < weights.size <= MAX_DEPTH * weights.shape[-1]:  # type: ignore[operator]
         return None
     integers, scale, zero = parts
-    sums = byte_sums(byte_dense, integers, zero, origin.integers, origin.zeros.reshape(-1))
+    op, windows = (byte_dense, {}) if node.op is dense else (byte_convolved, {"windows": node.attributes["windows"]})
+    sums = byte_sums(op, integers, zero, origin.integers, origin.zeros.reshape(-1), **windows)
     return cast(sums, FLOAT32) * (scale * constant(origin.scales.reshape(-1))) + bias
 
 

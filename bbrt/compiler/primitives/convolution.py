@@ -12,7 +12,7 @@ from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.packing import panels
-from bbrt.compiler.primitives.products import dense, finishing_kernel, matmul
+from bbrt.compiler.primitives.products import bfloat_operands, dense, finishing_kernel, matmul, suits_bfloats
 from bbrt.compiler.primitives.views import (
     broadcast_to,
     concatenate,
@@ -73,6 +73,9 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
     if not on_kernels:
         patches = concatenate(*taps_of(x, windows), axis=x.rank - 1)
         return matmul(patches, reshape(weights, (patches.shape[-1], channels))) + bias
+    if suits_bfloats(x) and weights.constant is not None:
+        operands = bfloat_operands(x, weights)
+        return finishing_kernel("packed.convolve_bfloats", *operands, bias, result, window_parameters(windows))
     wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(group_inputs, channels))
     overlapping = any(each.size > 1 == each.stride for each in windows)
     name = "winograd.convolve" if wide and overlapping and options().optimize else "convolution.direct"

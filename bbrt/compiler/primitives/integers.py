@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler import dims
-from bbrt.compiler.building import Primitive, primitive
+from bbrt.compiler.building import Primitive, made_by, primitive
 from bbrt.compiler.checks import require, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.elements import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, UINT32
@@ -18,7 +18,7 @@ from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.quantization import per_column, zero_as_float
-from bbrt.compiler.primitives.views import broadcast_to, full, reshape, with_rank
+from bbrt.compiler.primitives.views import broadcast_to, full, reshape, sliced, with_rank
 
 SMALL_WEIGHT = 64  # as in kernels/byte_tile.pyx
 EXACT_FLOAT32_DEPTH = 2**24 // 255**2
@@ -78,9 +78,17 @@ def _sums(op: Primitive, words: Value, weights: np.ndarray, zero: Value, **attri
     return op(words, constant(weights), *vectors, constant(1, FLOAT32), zero, element=INT32, **attributes)
 
 
+def _as_words(x: Value) -> Value:
+    """A strided convolution's pixels are picked from the words of the whole image, which its siblings need too."""
+    node = made_by(x, sliced)
+    if node and node.attributes["step"] != 1 and node.attributes["axis"] != x.rank - 1:
+        return sliced(_as_words(node.inputs[0]), **node.attributes)
+    return byte_words(x)
+
+
 def byte_sums(op: Primitive, x: Value, zero: Value, weights: np.ndarray, zeros: np.ndarray, **attributes: Any) -> Value:
     """The int32 product `op` of x - zero and weights - zeros, where `zeros` may vary along the last axis."""
-    words, zero = byte_words(x), unsigned_zero(zero, x.element)
+    words, zero = _as_words(x), unsigned_zero(zero, x.element)
     if weights.dtype == np.int8 and not zeros.any():
         return _sums(op, words, weights, zero, **attributes)
     centred = weights.astype(np.int16) - zeros.astype(np.int16)
@@ -94,7 +102,7 @@ def byte_sums(op: Primitive, x: Value, zero: Value, weights: np.ndarray, zeros: 
 
 
 def sums_in_floats(
-    product: Callable[[Value, Value], Value], a: Value, a_zero: Value, b: Value, b_zero: Value, depth: dims.Dim
+    product: Callable[[Value, Value], Value], a: Value, a_zero: Value, b: Value, b_zero: Value, depth: dims.Dim | None
 ) -> Value:
     """For what the byte tile does not take. The float type is one that holds every partial sum exactly."""
     element = FLOAT32 if isinstance(depth, int) and depth <= EXACT_FLOAT32_DEPTH else FLOAT64

@@ -1,0 +1,70 @@
+"""Exact convolutions of 8-bit integers, in the layouts of convolution.py."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from bbrt.compiler import dims
+from bbrt.compiler.building import primitive
+from bbrt.compiler.checks import require, same_size
+from bbrt.compiler.constants import scalar_of
+from bbrt.compiler.elements import INT64, UINT32
+from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolve, taps_of, window_parameters
+from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.integers import byte_dense, byte_kernel, byte_sums, require_bytes, sums_in_floats
+from bbrt.compiler.primitives.padding import pad
+from bbrt.compiler.primitives.quantization import per_column, zero_as_float
+from bbrt.compiler.primitives.views import broadcast_to, concatenate, full, reshape, split
+from bbrt.compiler.primitives.windows import Window, output_sizes
+
+EACH_BYTE = 0x01010101
+
+
+def _type(words: Value, weights: Value, *others: Value, element: int, windows: Sequence[Window]) -> Type:
+    return Type(element, (words.shape[0], *output_sizes(words.shape[1:-1], windows), weights.shape[-1]))
+
+
+@primitive(_type)
+def byte_convolved(*inputs: Value, element: int, windows: tuple[Window, ...]) -> Value:
+    """Takes the inputs of `byte_dense`, and pads with the zero point."""
+    words, *others, zero = inputs
+    result, padding = _type(*inputs, element=element, windows=windows), scalar_of(zero)
+    if padding is None:  # the kernel needs it before the run
+        amounts = {axis: (window.before, window.after) for axis, window in enumerate(windows, 1)}
+        words = pad(words, amounts, fill=cast(cast(zero, INT64) * EACH_BYTE, UINT32))
+        windows = tuple(window._replace(before=0, after=0) for window in windows)
+    parameters = (*window_parameters(windows), int(padding or 0) * EACH_BYTE)
+    return byte_kernel("packed.convolve_bytes", (words, *others, zero), result, parameters)
+
+
+def _in_floats(x: Value, weights: Value, windows: Sequence[Window], groups: int) -> Value:
+    return convolve(x, weights, full(weights.shape[-1:], 0, x.element), windows, groups)
+
+
+def integer_convolve(
+    x: Value, x_zero: Value | None, weights: Value, zeros: Value | None, windows: Sequence[Window], groups: int
+) -> Value:
+    """The int32 sums of x - x_zero by weights - zeros, where `zeros` may be per filter."""
+    require_bytes(x, weights)
+    *_, group_inputs, filters = weights.shape
+    x_zero, zeros = zero_as_float(x_zero), per_column(zero_as_float(zeros), filters)
+    same_size(x_zero.size, 1, "the count of the input's zero points and 1")
+    require(groups > 0 and dims.equal(filters % groups, 0), "{0} filters do not make {1} groups", filters, groups)
+    same_size(x.shape[-1], group_inputs * groups, "the channels of the input and of the weights")
+    depthwise = groups > 1 and group_inputs == 1
+    if depthwise or weights.constant is None or zeros.constant is None or weights.size == 0 or x.rank > KERNEL_AXES + 2:
+        # Other float32 convolutions may run by Winograd's method, which is not exact.
+        depth = dims.product(weights.shape[:-1]) if depthwise else None
+        product = functools.partial(_in_floats, windows=windows, groups=groups)
+        return sums_in_floats(product, x, reshape(x_zero, ()), weights, zeros, depth)
+    if groups > 1:
+        wholes = x, weights, broadcast_to(zeros, [filters])
+        parts = zip(*(split(whole, -1, [whole.shape[-1] // groups] * groups) for whole in wholes))
+        sums = [integer_convolve(part, x_zero, some, their_zeros, windows, 1) for part, some, their_zeros in parts]
+        return concatenate(*sums, axis=x.rank - 1)
+    if all((window.size, window.before, window.after) == (1, 0, 0) for window in windows):
+        matrix = weights.constant.reshape(weights.constant.shape[-2:])
+        return byte_sums(byte_dense, taps_of(x, windows)[0], x_zero, matrix, zeros.constant)
+    return byte_sums(byte_convolved, x, x_zero, weights.constant, zeros.constant, windows=tuple(windows))
