@@ -8,17 +8,18 @@ meet the kernel whose epilogue it can be.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bbrt.compiler import dims
-from bbrt.compiler.building import each_output, made_by
+from bbrt.compiler.building import builder, each_output, made_by
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.ir import Graph, Node, Shape, Value
 from bbrt.compiler.primitives.elementwise import mapped
 from bbrt.compiler.primitives.views import broadcast_to, inverse, reshape, reshaped, transpose, transposed
-from bbrt.compiler.rewriting import rewrite
+from bbrt.compiler.rewriting import Rule, rewrite
 from bbrt.compiler.strides import axis_groups
 
+MAX_MOVES = 4  # of one node
 SPREAD_ELEMENTS = 4096  # how far a constant may be broadcast so that it can cross a reshape
 
 
@@ -79,26 +80,32 @@ def _operand_before(operand: Value, old: Shape, new: Shape) -> Callable[[], Valu
     return (lambda: reshape(broadcast_to(operand, spread), shape)) if small or tuple(spread) == operand.shape else None
 
 
-def _hoist_above_reshape(node: Node, hoisted: set[Node | None]) -> Value | None:
+def _hoist_above_reshape(node: Node) -> Value | None:
     for value in node.inputs:
         view = made_by(value, reshaped)
         if view and view.inputs[0].node and view.inputs[0].node.inputs and value.shape == node.output.shape:
             builders = [_operand_before(operand, view.inputs[0].shape, value.shape) for operand in node.inputs]
             if all(builders):
-                result = mapped(*(build() for build in builders if build), **node.attributes)
-                hoisted.add(result.node)  # or it would move back, across the reshapes that its other operands just got
-                return reshape(result, value.shape)
+                return reshape(mapped(*(build() for build in builders if build), **node.attributes), value.shape)
     return None
 
 
-def _move(node: Node, hoisted: set[Node | None]) -> Value | list[Value] | None:
+def _moves_for(node: Node) -> list[Rule]:
     if node.op is reshaped:
-        return _reshape_before_transpose(node)
-    if node.op.follows_layout and (results := _sink_transpose(node)):
-        return results
-    return _hoist_above_reshape(node, hoisted) if node.op is mapped and node not in hoisted else None
+        return [_reshape_before_transpose]
+    return [_sink_transpose] * node.op.follows_layout + [_hoist_above_reshape] * (node.op is mapped)
 
 
 def choose_layouts(graph: Graph) -> None:
-    hoisted: set[Node | None] = set()
-    rewrite(graph, lambda node: _move(node, hoisted), again=True)
+    # A move gives the node's other operands the opposite view, so making the same move again would undo it.
+    history: dict[Node, list[Rule]] = {}
+
+    def move(node: Node) -> Value | Sequence[Value] | None:
+        earlier, start = history.get(node, []), len(builder().nodes)
+        for attempt in _moves_for(node) if len(earlier) < MAX_MOVES else ():
+            if attempt not in earlier[-1:] and (result := attempt(node)) is not None:
+                history.update(dict.fromkeys(builder().nodes[start:], [*earlier, attempt]))  # noqa: RUF024
+                return result
+        return None
+
+    rewrite(graph, move, again=True)
