@@ -80,37 +80,40 @@ cdef inline lanes fold_run(int kind, lanes* x, Py_ssize_t count, lanes centre) n
     return merge_lanes(kind, a)
 
 
+cdef inline void fold_vectors(int kind, lanes* result, bint resumes, lanes* x, Py_ssize_t row_stride, Py_ssize_t rows,
+                              lanes* centres, Py_ssize_t column, int vectors, Py_ssize_t count) noexcept nogil:
+    """Even and odd rows go in two chains, because one would wait on its own latency. They do for any number of
+    `vectors`, so that equal columns give equal results wherever they lie."""
+    cdef Py_ssize_t row, start, width = lane_count(x)
+    cdef lanes even[4]
+    cdef lanes odd[4]
+    cdef lanes centre[4]
+    cdef int part
+    for part in range(vectors):
+        even[part] = identity(kind, x)
+        odd[part] = get(result, column + part * width, count) if resumes else even[part]
+        centre[part] = get(centres, column + part * width, count) if kind >= Reduction.VARIANCE else even[part]
+    for row in range(rows // 2):
+        for part in range(vectors):
+            start = 2 * row * row_stride + column + part * width
+            even[part] = absorb(kind, even[part], get(x, start, count), centre[part])
+            odd[part] = absorb(kind, odd[part], get(x, start + row_stride, count), centre[part])
+    for part in range(vectors):
+        if rows % 2:
+            start = (rows - 1) * row_stride + column + part * width
+            even[part] = absorb(kind, even[part], get(x, start, count), centre[part])
+        put(result, column + part * width, merge(kind, even[part], odd[part]), count)
+
+
 cdef inline void fold_columns(int kind, lanes* result, bint resumes, lanes* x, Py_ssize_t row_stride, Py_ssize_t rows,
                               Py_ssize_t columns, lanes* centres) noexcept nogil:
     """Folds each column of a matrix into `result`; onto what is there if it `resumes`. Most kinds need no centres."""
-    cdef Py_ssize_t row, count, column = 0, width = lane_count(x)
-    cdef lanes sums[4]
-    cdef lanes centre[4]
-    cdef int part
+    cdef Py_ssize_t column = 0, width = lane_count(x)
     while column + 4 * width <= columns:
-        for part in range(4):
-            sums[part] = identity(kind, x)
-            centre[part] = get(centres, column + part * width, LANES) if kind >= Reduction.VARIANCE else sums[part]
-        for row in range(rows):
-            for part in range(4):
-                sums[part] = absorb(kind, sums[part], get(x, row * row_stride + column + part * width, LANES),
-                                    centre[part])
-        for part in range(4):
-            if resumes:
-                sums[part] = merge(kind, get(result, column + part * width, LANES), sums[part])
-            put(result, column + part * width, sums[part], LANES)
+        fold_vectors(kind, result, resumes, x, row_stride, rows, centres, column, 4, LANES)
         column += 4 * width
     while column < columns:
-        count = columns - column
-        sums[0] = identity(kind, x)
-        sums[1] = get(result, column, count) if resumes else sums[0]
-        centre[0] = get(centres, column, count) if kind >= Reduction.VARIANCE else sums[0]
-        for row in range(rows // 2):  # two chains, because one would wait on its own latency
-            for part in range(2):
-                sums[part] = absorb(kind, sums[part], get(x, (2 * row + part) * row_stride + column, count), centre[0])
-        if rows % 2:
-            sums[0] = absorb(kind, sums[0], get(x, (rows - 1) * row_stride + column, count), centre[0])
-        put(result, column, merge(kind, sums[0], sums[1]), count)
+        fold_vectors(kind, result, resumes, x, row_stride, rows, centres, column, 1, columns - column)
         column += width
 
 

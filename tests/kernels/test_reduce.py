@@ -126,3 +126,10 @@ def test_search_refuses_an_empty_axis():
 def test_refuses_operands_that_disagree(inputs, output, kind):
     with pytest.raises(RunError, match="do not agree"):
         run_guarded("reduce.fold", [np.zeros(shape) for shape in inputs], [np.zeros(output)], [kind])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(169, 1000), (40, 70), (500, 1030)])
+def test_equal_columns_give_equal_sums(dtype, shape):
+    column = np.random.default_rng(0).random((shape[0], 1), dtype)
+    assert len(np.unique(fold(Reduction.SUM, np.repeat(column, shape[1], axis=1), [0]))) == 1
