@@ -46,7 +46,7 @@ run on native kernels, or leave no instruction at all. One marked † is compile
 |---|---|
 | Inputs of undeclared rank | The model is compiled on the first call with each combination of ranks. `save`, `stream` and pickling need `shapes=`. For a sequence or an optional, `shapes=` gives the rank of the tensors inside. |
 | If, with arms of different rank | What follows is compiled once for each arm, at up to {MAX_FORKS} such forks. An arm that does not suit what follows is an error only when it is taken. |
-| Loop and Scan | A carried value may change its sizes, but not its rank. |
+| Loop and Scan | A carried value may change its sizes. Only the first iteration of a Loop may change its rank, and that iteration must then run. |
 | Sequences | One may hold tensors of different ranks, but is then read only where the items and the position are known when compiling. Inserting at the end and erasing at either end take constant time. |
 | Regular expressions | RE2's syntax, in time linear in the text. `\\p` takes general categories such as `\\p{{Lu}}`, but not scripts such as `\\p{{Greek}}`. |
 | Cast to strings | Floats are written without an exponent, in the fewest digits that read back as the same number. |

@@ -105,3 +105,27 @@ def test_the_rank_inside_a_sequence():
     model = bbrt.compile(parse("(seq(float[]) s) => (y) { y = ConcatFromSequence<axis=-1>(s) }"))
     assert_matches(model([[1], [2, 3]]), np.float32([1, 2, 3]))
     assert_matches(model([[[1]], [[2]]]), np.float32([[1, 2]]))
+
+
+ACCUMULATING = """(int64 n, bool go, float[k] x) => (y, seen)
+<float zero = {{0}}, int64 three = {{3}}, int64[1] a = {{0}}> {{
+    y, seen = Loop(n, go, zero) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w, int64 s) {{
+        d = Less(i, three)
+        w = {}
+        s = Identity(i)
+    }}>
+}}"""
+
+
+def test_a_carried_value_takes_its_rank_in_the_first_iteration():
+    model, x = parse(ACCUMULATING.format("Add(v, x)")), np.float32([1, 2])
+    for limit, trips in [(1, 1), (3, 3), (9, 4)]:
+        compiled = check(model, {"n": limit, "go": True, "x": x}, expected=[x * trips, np.arange(trips)])
+    for limit, go in [(0, True), (2, False)]:
+        with pytest.raises(bbrt.RunError, match="must run at least once"):
+            compiled(limit, go, x)
+
+
+def test_a_rank_that_never_settles():
+    with pytest.raises(bbrt.ModelError, match=r"a carried value changes from float32\[1\] to float32\[1, 1\]"):
+        bbrt.compile(parse(ACCUMULATING.format("Unsqueeze(v, a)")))

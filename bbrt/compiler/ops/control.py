@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from bbrt.compiler import dims
+from bbrt.compiler.checks import require
+from bbrt.compiler.constants import constant
+from bbrt.compiler.elements import INT64
 from bbrt.compiler.ir import Value
-from bbrt.compiler.primitives.control import Body, branch, loop
+from bbrt.compiler.primitives.control import Body, RankChanges, branch, loop
+from bbrt.compiler.primitives.sizes import size_of
+from bbrt.compiler.primitives.views import concatenate, reshape
 from bbrt.compiler.registry import operator
 
 
@@ -14,4 +20,14 @@ def If(condition: Value, *, then_branch: Body, else_branch: Body) -> list[Value]
 
 @operator
 def Loop(limit: Value | None = None, condition: Value | None = None, *initial: Value, body: Body) -> list[Value]:
-    return loop(limit, condition, initial, body)
+    try:
+        return loop(limit, condition, initial, body)
+    except RankChanges as error:
+        runs = dims.both(dims.less(0, size_of(limit)) if limit else 1, size_of(condition) if condition else 1)
+        require(runs, "{0}, so it must run at least once", error)
+    # A sum that starts as a scalar settles on its rank in the first iteration, which therefore goes before the loop.
+    going, *results = body(constant(0, INT64), constant(True), *initial)
+    count = len(initial)
+    rest = loop(limit and limit - 1, condition and going, results[:count], lambda index, *more: body(index + 1, *more))
+    pairs = zip(results[count:], rest[count:])
+    return rest[:count] + [concatenate(reshape(first, (1, *first.shape)), later, axis=0) for first, later in pairs]

@@ -24,6 +24,10 @@ class RanksDiffer(ModelError):
     """The arms of a branch give values of different ranks."""
 
 
+class RankChanges(ModelError):
+    """A loop's body changes the rank of a value that it carries."""
+
+
 def subgraph(function: Body, types: Sequence[Type] = ()) -> Graph:
     """Records what `function` builds from parameters of these types."""
     with building() as inner:
@@ -179,8 +183,9 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
         graph = subgraph(iteration, [Type(INT64, ()), Type(BOOL, ()), *types])
         settled = True
         for index, (before, after) in enumerate(zip(graph.inputs[2:], graph.outputs[1:])):
-            alike = (before.element, before.rank) == (after.element, after.rank)
-            require(alike, "a carried value changes from {0} to {1}", before, after)
+            if (before.element, before.rank) != (after.element, after.rank):
+                error = RankChanges if before.element == after.element else ModelError
+                raise error(f"a carried value changes from {before} to {after}")
             containers[index] = covering(before.container, after.container)
             settled = settled and containers[index] == before.container
             for axis, (size, other) in enumerate(zip(before.shape, after.shape)):
