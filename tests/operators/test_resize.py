@@ -70,7 +70,7 @@ def test_nearest_takes_any_type(dtype):
 
 
 def test_integers_round_and_saturate():
-    x = np.array([[0, 0, 255, 255, 0, 7]], np.uint8)
+    x = np.array([[0, 0, 255, 255, 0, 6]], np.uint8)
     check_reference(*single("Resize", [x, None, scales(1, 3)], [2], mode="cubic"))
 
 
