@@ -156,6 +156,11 @@ def test_matmul_n_bits(bits, zeros, rows, depth, block, constants):
         assert kernels_of(compiled) == ["compressed.product"]
 
 
+def test_matmul_n_bits_in_float16():
+    inputs = [normal(2, 64, dtype=np.float16), integers(np.uint8, 5, 2, 16), normal(5, 2, dtype=np.float16)]
+    check(*single("MatMulNBits", inputs, (1, 2), K=64, N=5, block_size=32, **MICROSOFT), tolerance=2e-3)
+
+
 def test_matmul_n_bits_with_reordered_groups():
     groups = np.random.default_rng(0).permutation(np.arange(64, dtype=np.int32) // 16)
     x, b, scale = normal(3, 64), integers(np.uint8, 5, 4, 16), normal(5, 4)

@@ -46,3 +46,15 @@ def test_qlinear_operators_agree_to_one_level(name, operands, attributes, dtype)
     # ONNX Runtime orders its arithmetic differently, which can tip a value that is near a tie.
     assert np.abs(found.astype(int) - expected).max() <= 1
     assert np.mean(found != expected) < 0.05
+
+
+def test_reduce_mean():
+    inputs = [np.uint8([[10, 20, 33], [0, 0, 3]]), np.float32(2), np.uint8(10), np.float32(1), np.uint8(100)]
+    model, feed = single("QLinearReduceMean", inputs, range(1, 5), domain="com.microsoft", axes=[1], keepdims=0)
+    assert bbrt.compile(model)(**feed).tolist() == [122, 82]
+
+
+def test_a_zero_point_must_have_its_tensors_type():
+    model, _ = single("QLinearSigmoid", [np.uint8([1]), SCALE, np.int8(-1), SCALE], domain="com.microsoft")
+    with pytest.raises(bbrt.ModelError, match="must have the type of uint8"):
+        bbrt.compile(model)

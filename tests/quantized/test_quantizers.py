@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from support import check, kernels_of, normal, parse, with_constants
 
 NETWORK = """(float[n, 3, 12, 12] x) => (y) {
@@ -93,3 +94,19 @@ def test_a_network_that_quantizes_as_it_runs(tmp_path):
     model = dynamic(network(), tmp_path, weight_type=quantization.QuantType.QUInt8)
     assert "ConvInteger" in operators_of(model)
     check(model, {"x": normal(2, 3, 12, 12)}, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("format", ["QDQ", "QOperator"])
+def test_four_bit_weights(format, symmetric):
+    model = parse("(int64[n] ids) => (y) { [pick] x = Gather(table, ids)  [project] y = MatMul(x, w) }")
+    quantizer = MatMulNBitsQuantizer(
+        with_constants(model, table=normal(9, 160), w=normal(160, 110)),
+        block_size=32,
+        is_symmetric=symmetric,
+        quant_format=quantization.QuantFormat[format],
+        op_types_to_quantize=("MatMul",) if format == "QDQ" else ("MatMul", "Gather"),
+    )
+    quantizer.process()
+    compiled = check(quantizer.model.model, {"ids": np.array([8])}, {"ids": np.arange(40) % 9})
+    assert "compressed.product" in kernels_of(compiled)

@@ -11,7 +11,7 @@ from bbrt.compiler.ir import Value
 from bbrt.compiler.ops.casts import Cast
 from bbrt.compiler.origins import Origin, remember
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.quantization import dequantize, dynamic_range, quantize, spread
+from bbrt.compiler.primitives.quantization import dequantize, dynamic_range, quantize, require_zero_point, spread
 from bbrt.compiler.primitives.views import replaced
 from bbrt.compiler.registry import operator
 
@@ -51,7 +51,9 @@ def _origin(x: Value, scale: Value, zero: Value | None, axis: int, block_size: i
     if x.constant is None or x.rank < 2 or x.element not in INTEGERS or bit_width(x.element) > 8:
         return None
     zero = zero or constant(np.zeros(()), FLOAT32)
-    arrays = [(value if value.rank > 1 else spread(value, x, axis)).constant for value in (scale, zero)]
+    arrays = [
+        (value if value.rank > 1 and value.size != 1 else spread(value, x, axis)).constant for value in (scale, zero)
+    ]
     scales, zeros = np.broadcast_arrays(*(np.asarray(array, np.float32) for array in arrays))
     blocks = tuple(size if count == 1 else 1 for size, count in zip(x.constant.shape, scales.shape))
     if block_size and scales.size > 1:
@@ -66,6 +68,7 @@ def DequantizeLinear(
 ) -> Value:
     element = output_dtype or scale.element
     require(element in (FLOAT32, FLOAT16, BFLOAT16), "cannot dequantize to element type {0}", element)
+    require_zero_point(x, zero)
     y = dequantize(x, spread(scale, x, axis, block_size), zero and spread(zero, x, axis, block_size))
     if y.constant is not None and element == FLOAT32 and (origin := _origin(x, scale, zero, axis, block_size)):
         remember(y.constant, origin)

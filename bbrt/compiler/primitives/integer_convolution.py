@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from bbrt.compiler import dims
 from bbrt.compiler.building import primitive
@@ -43,11 +44,18 @@ def _in_floats(x: Value, weights: Value, windows: Sequence[Window], groups: int)
     return convolve(x, weights, full(weights.shape[-1:], 0, x.element), windows, groups)
 
 
+def _on_bytes(x: Value, x_zero: Value, weights: Any, zeros: Any, windows: Sequence[Window]) -> Value:
+    if all((window.size, window.before, window.after) == (1, 0, 0) for window in windows):
+        return byte_sums(byte_dense, taps_of(x, windows)[0], x_zero, weights.reshape(weights.shape[-2:]), zeros)
+    return byte_sums(byte_convolved, x, x_zero, weights, zeros, windows=tuple(windows))
+
+
 def integer_convolve(
     x: Value, x_zero: Value | None, weights: Value, zeros: Value | None, windows: Sequence[Window], groups: int
 ) -> Value:
     """The int32 sums of x - x_zero by weights - zeros, where `zeros` may be per filter."""
-    require_bytes(x, weights)
+    require_bytes(x, x_zero)
+    require_bytes(weights, zeros)
     *_, group_inputs, filters = weights.shape
     x_zero, zeros = zero_as_float(x_zero), per_column(zero_as_float(zeros), filters)
     same_size(x_zero.size, 1, "the count of the input's zero points and 1")
@@ -59,12 +67,7 @@ def integer_convolve(
         depth = dims.product(weights.shape[:-1]) if depthwise else None
         product = functools.partial(_in_floats, windows=windows, groups=groups)
         return sums_in_floats(product, x, reshape(x_zero, ()), weights, zeros, depth)
-    if groups > 1:
-        wholes = x, weights, broadcast_to(zeros, [filters])
-        parts = zip(*(split(whole, -1, [whole.shape[-1] // groups] * groups) for whole in wholes))
-        sums = [integer_convolve(part, x_zero, some, their_zeros, windows, 1) for part, some, their_zeros in parts]
-        return concatenate(*sums, axis=x.rank - 1)
-    if all((window.size, window.before, window.after) == (1, 0, 0) for window in windows):
-        matrix = weights.constant.reshape(weights.constant.shape[-2:])
-        return byte_sums(byte_dense, taps_of(x, windows)[0], x_zero, matrix, zeros.constant)
-    return byte_sums(byte_convolved, x, x_zero, weights.constant, zeros.constant, windows=tuple(windows))
+    wholes = x, weights, broadcast_to(zeros, [filters])
+    parts = zip(*(split(whole, -1, [whole.shape[-1] // groups] * groups) for whole in wholes))
+    sums = [_on_bytes(part, x_zero, some.constant, their.constant, windows) for part, some, their in parts]
+    return concatenate(*sums, axis=x.rank - 1)

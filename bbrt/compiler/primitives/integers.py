@@ -17,7 +17,7 @@ from bbrt.compiler.packing import pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul
-from bbrt.compiler.primitives.quantization import per_column, zero_as_float
+from bbrt.compiler.primitives.quantization import per_column, require_zero_point, zero_as_float
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, sliced, with_rank
 
 SMALL_WEIGHT = 64  # as in kernels/byte_tile.pyx
@@ -110,8 +110,9 @@ def sums_in_floats(
     return cast(y if element == FLOAT32 else cast(y, INT64), INT32)  # so that an overflow wraps
 
 
-def require_bytes(*values: Value) -> None:
-    require({value.element for value in values} <= {INT8, UINT8}, "expected 8-bit integers, found {0}", list(values))
+def require_bytes(x: Value, zero: Value | None) -> None:
+    require(x.element in (INT8, UINT8), "expected 8-bit integers, found {0}", x)
+    require_zero_point(x, zero)
 
 
 def per_row(parameter: Value) -> Value:
@@ -121,7 +122,8 @@ def per_row(parameter: Value) -> Value:
 
 def integer_matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
     """(a - a_zero) @ (b - b_zero) in int32. Zero points are per tensor, or per row of `a` and per column of `b`."""
-    require_bytes(a, b)
+    require_bytes(a, a_zero)
+    require_bytes(b, b_zero)
     a_zero, b_zero = per_row(zero_as_float(a_zero)), zero_as_float(b_zero)
     require(a.rank > 0 and b.rank > 0, "expected operands of rank 1 or more, found {0} and {1}", a, b)
     is_matrix = (b.rank == 2 or min(a.rank, b.rank) > 1) and b.size == dims.product(b.shape[-2:]) != 0

@@ -53,6 +53,10 @@ def dynamic_range(x: Value) -> list[Value]:
     return kernel("words.range", [x], [Type(FLOAT32, ())] * 2)
 
 
+def require_zero_point(x: Value, zero: Value | None) -> None:
+    require(zero is None or zero.element == x.element, "the zero point {0} must have the type of {1}", zero, x)
+
+
 def zero_as_float(zero: Value | None) -> Value:
     if zero is None:
         return constant(0, FLOAT32)
