@@ -277,6 +277,9 @@ def broadcast(*sizes: Dim) -> Dim:
     for size in members:
         if bounds(size)[0] > 1 or size == 0:
             return size
+    for size in members:  # nor can a multiple be 1, which lets upsampled feature maps keep their sizes
+        if math.gcd(*(factor for _, factor in terms_of(size))) > 1:
+            return size
     members = [size for size in members if not _is_capped_form(size, members)]
     if len(members) <= 1:
         return members[0] if members else 1

@@ -98,6 +98,15 @@ def test_either_layout_is_one_pass_with_what_follows(order):
     assert kernels_of(compiled) == ["resize.images"]
 
 
+def test_a_pyramid_step_with_open_sizes_is_one_pass():
+    text = '(float[1, h, w, 8] x, float[1, ?, ?, 8] side) => (y) { r = Resize(x, "", scales) y = Add(side, r) }'
+    feeds = [{"x": normal(1, 2, 3, 8), "side": normal(1, *sizes, 8)} for sizes in [(4, 6), (1, 6), (1, 1)]]
+    compiled = check(with_constants(parse(text), scales=scales(1, 2, 2, 1)), *feeds)
+    assert kernels_of(compiled) == ["resize.taps", "resize.taps", "resize.images"]
+    with pytest.raises(bbrt.InputError, match="does not broadcast"):
+        compiled(normal(1, 2, 3, 8), normal(1, 3, 6, 8))
+
+
 @pytest.mark.parametrize(
     ("inputs", "attributes", "message"),
     [
