@@ -16,7 +16,7 @@ from bbrt.compiler.ir import Graph, Node, Value
 from bbrt.compiler.passes.prune import prune
 from bbrt.compiler.primitives.elementwise import step
 from bbrt.compiler.primitives.kernels import kernel_call
-from bbrt.compiler.primitives.views import replaced
+from bbrt.compiler.primitives.views import broadcasted, replaced, sliced, transposed
 from bbrt.compiler.rewriting import count_uses, either_order, operands_of, rewrite, with_scalar
 from bbrt.kernels.elementwise import LIMITS
 
@@ -42,6 +42,14 @@ def _clamp_of(value: Value) -> tuple[Value | None, float | None, float | None]:
     return x, low, math.inf
 
 
+def _lies_evenly(value: Value) -> bool:
+    """Whether a kernel can take `value` as its addend with no copy. An epilogue's chain takes any view."""
+    node = value.node
+    if node and node.op is sliced:
+        return node.attributes["axis"] in (0, value.rank - 1) and node.attributes["step"] == 1
+    return value.constant is None and not (node and node.op in (transposed, broadcasted))
+
+
 def _finish(node: Node) -> Value | None:
     """Moves an addition or a clamp into the product before it, where it costs nothing."""
     if node.op is not step or node.output.element != FLOAT32:
@@ -49,7 +57,7 @@ def _finish(node: Node) -> Value | None:
     for value, addend in either_order(node.output, Function.ADD):
         host = _unclamped_kernel(value, node.output)
         has_room = host and host.attributes["adds"] and host.inputs[ADDEND].rank == 0
-        if host and has_room and addend.shape == value.shape and addend.constant is None:
+        if host and has_room and addend.shape == value.shape and _lies_evenly(addend):
             return _extended(host, list(replaced(host.inputs, ADDEND, addend)), host.attributes["parameters"], "add")
     x, low, high = _clamp_of(node.output)
     if x and low is not None and high is not None and low <= high and (host := _unclamped_kernel(x, node.output)):

@@ -9,6 +9,7 @@ from bbrt.compiler.constants import compact
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Node, Value
 from bbrt.compiler.primitives.compressed import compressed_dense
+from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import apply, mapped
 from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense
@@ -17,7 +18,7 @@ from bbrt.compiler.primitives.views import reshape
 from bbrt.compiler.rewriting import rule
 
 # These take (x, weights, bias, others...), and their weights' last axis is the output's.
-WEIGHTED = [dense, byte_dense, byte_convolved, compressed_dense]
+WEIGHTED = (dense, convolved, byte_dense, byte_convolved, compressed_dense)
 FOLDED = (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE)
 SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
 
