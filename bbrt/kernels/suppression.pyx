@@ -49,7 +49,8 @@ cdef inline uint64_t key_of(float score, Py_ssize_t box) noexcept nogil:
     return <uint64_t>bits << 32 | (UINT32_MAX - <uint32_t>box)
 
 
-cdef inline void sift_down(uint64_t[::1] heap, Py_ssize_t count, Py_ssize_t parent) noexcept nogil:
+cdef inline void sift_down(uint64_t* keys, Py_ssize_t count, Py_ssize_t parent) noexcept nogil:
+    cdef uint64_t[::1] heap = borrow(keys, max(count, 1))
     cdef uint64_t key = heap[parent]
     cdef Py_ssize_t child = 2 * parent + 1
     while child < count:
@@ -61,10 +62,11 @@ cdef inline void sift_down(uint64_t[::1] heap, Py_ssize_t count, Py_ssize_t pare
     heap[parent] = key
 
 
-cdef Py_ssize_t find_candidates(uint64_t[::1] heap, float* row, Py_ssize_t boxes, float threshold) noexcept nogil:
+cdef Py_ssize_t find_candidates(uint64_t* keys, float* row, Py_ssize_t boxes, float threshold) noexcept nogil:
     """Builds a heap, since a limit usually ends the selection long before a sort would pay."""
     cdef Py_ssize_t vector, box, first, last, count = 0
     cdef float[::1] scores = borrow(row, boxes)
+    cdef uint64_t[::1] heap = borrow(keys, boxes)
     cdef bint takes_all = threshold != threshold
     cdef vi passes
     for vector in range(ceiling_divide(boxes, LANES)):
@@ -75,7 +77,7 @@ cdef Py_ssize_t find_candidates(uint64_t[::1] heap, float* row, Py_ssize_t boxes
                 heap[count] = key_of(scores[box], box)
                 count += takes_all or scores[box] > threshold
     for box in range(count // 2 - 1, -1, -1):
-        sift_down(heap, count, box)
+        sift_down(keys, count, box)
     return count
 
 
@@ -113,7 +115,8 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     cdef Py_ssize_t limit = min(int64s(&call.operands[2])[0], capacity)
     cdef float threshold = floats(&call.operands[3])[0]
     cdef float* kept = <float*>scratch
-    cdef uint64_t[::1] heap = borrow(<uint64_t*>(scratch + kept_bytes(call)), boxes.shape[1])
+    cdef uint64_t* keys = <uint64_t*>(scratch + kept_bytes(call))
+    cdef uint64_t[::1] heap = borrow(keys, boxes.shape[1])
     cdef int32_t[::1] chosen = borrow(<int32_t*>call.outputs.data, call.outputs.span)
     cdef float* row
     cdef float box[FIELDS]
@@ -122,13 +125,13 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     for task in range(begin, end):
         image = task // scores.shape[1]
         row = <float*>scores.data + image * scores.strides[0] + task % scores.shape[1] * scores.strides[1]
-        candidates = find_candidates(heap, row, boxes.shape[1], floats(&call.operands[4])[0])
+        candidates = find_candidates(keys, row, boxes.shape[1], floats(&call.operands[4])[0])
         count = 0
         while candidates and count < limit:
             index = UINT32_MAX - <uint32_t>heap[0]
             candidates -= 1
             heap[0] = heap[candidates]
-            sift_down(heap, candidates, 0)
+            sift_down(keys, candidates, 0)
             read_box(box, &floats(boxes)[image * boxes.strides[0] + index * boxes.strides[1]], boxes.strides[2],
                      call.parameters[0] != 0)
             if overlaps(box, kept, count, threshold):
