@@ -1,25 +1,34 @@
-"""Damages .bbrt files and makes their checksums valid again. As a script, fuzzes them for a while:
+"""Damages models, keeping checksums valid. As a script, fuzzes ONNX's node tests and the models here:
 
-python tests/damage.py SECONDS [FIRST_SEED]
+python tests/damage.py ROUNDS [FIRST_SEED] [NAME_PATTERN]
 
-That runs ONNX's node tests as well as the models here. It is most telling on a build with AddressSanitizer.
+docs/format.md says how to do that under AddressSanitizer.
 """
 
+import faulthandler
+import multiprocessing
+import os
+import pickle
 import random
+import re
 import struct
 import sys
-import time
 import warnings
 import zlib
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx_cases import pickled_cases
 from sketches import sketch
+from support import with_constants
 
 import bbrt
 from bbrt.program import ELEMENT_NAMES, Program
 from bbrt.runtime import file
 
+HANG_SECONDS = 10
 EXTREMES = [-1, -(2**63), 2**63 - 1, 2**62, 2**32, 2**31, 2**31 - 1, -(2**31), 2**16, 1000]
 
 
@@ -41,6 +50,12 @@ def change_bytes(data, generator, start=12, end=None):
         position = generator.randrange(start, end or len(data))
         data[position] = generator.choice([0, 1, 255, data[position] ^ 1, generator.randrange(256), *b"NTisltda"])
     return with_valid_checksums(data)
+
+
+def change_onnx(data, generator):
+    data, position = bytearray(data), generator.randrange(len(data))
+    data[position] = generator.choice([data[position] ^ 1, generator.randrange(16), generator.randrange(256)])
+    return data
 
 
 def change_numbers(program, generator):
@@ -80,7 +95,7 @@ def survives(source, feed):
 
 def examples():
     """Small models, with feeds, that between them use each instruction of the interpreter."""
-    x, w = np.arange(24, dtype=np.float32).reshape(3, 8), np.ones((8, 40), np.float32)
+    x, w = np.arange(24, dtype=np.float32).reshape(3, 8), np.ones((8, 3), np.float32)
     loop = """
         last, all = Loop(count, "", x)
         <body = body (int64 i, bool go, float[m,8] a) => (bool on, float[k,8] b, float[n,8] c) {
@@ -89,36 +104,63 @@ def examples():
         p = Greater(count, zero)
         y = If(p) <then_branch = a () => (float[n,8] r) { r = Exp(x) },
                    else_branch = b () => (float[n,8] s) { s = Abs(x) }>"""
-    bodies = ["p = MatMul(x, w) q = Tanh(p) y = Transpose(q)", "p = NonZero(x) y = Gather<axis=1>(w, p)", loop, branch]
+    bodies = ["p = MatMul(x, w) q = Tanh(p) y = Transpose(q)", "p = NonZero(x) y = Gather(w, p)", loop, branch]
     for body in bodies:
         proto = sketch("float[n,8] x, int64 count", body, {"w": w, "zero": np.int64(0)})
         yield proto, {"x": x, "count": np.array(3)}
 
 
 def node_tests():
-    from onnx.backend.test.case.node import collect_testcases
+    """Each also with all but its first input stored, because constants get other kernels."""
+    (folder := Path(__file__).parents[1] / "build").mkdir(exist_ok=True)
+    for name, pickled in pickled_cases(folder).items():
+        if name.startswith("node-") and "expanded" not in name:
+            case = pickle.loads(pickled)
+            proto = onnx.load_from_string(case.model)
+            feed = dict(zip((value.name for value in proto.graph.input), case.data_sets[0][0]))
+            yield name, proto, feed
+            first, *others = list(feed) or [None]
+            if others and all(isinstance(feed[other], np.ndarray) for other in others):
+                proto = with_constants(onnx.load_from_string(case.model), **{other: feed[other] for other in others})
+                del proto.graph.input[1:]
+                yield f"{name}-stored", proto, {first: feed[first]}
 
-    with warnings.catch_warnings(action="ignore"):
-        for case in collect_testcases(None):
-            if "expanded" not in case.name:
-                yield case.model, dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0]))
 
-
-def main(seconds, first_seed=0):
-    cases = []
-    for proto, feed in (*examples(), *node_tests()):
+def fuzz(cases, seeds, position, seed):
+    sys.unraisablehook = lambda failure: (sys.__unraisablehook__(failure), os._exit(1))  # a bounds check
+    for position.value in range(position.value, len(cases)):
+        name, proto, feed = cases[position.value]
+        print(f"{position.value + 1}/{len(cases)} {name:100}", end="\r", flush=True)
         with suppress(bbrt.Error):
             program = bbrt.compile(proto).program
             # Not through a file, so that each constant is an allocation whose ends a sanitizer watches.
-            cases.append((proto.graph.name, program._replace(constants=[*map(np.copy, program.constants)]), feed))
-    deadline, seed, survived = time.monotonic() + seconds, first_seed, 0
-    while time.monotonic() < deadline:
-        name, program, feed = cases[seed % len(cases)]
-        print(f"\r{seed} {name:80}", end="", flush=True)
-        survived += survives(change_numbers(program, random.Random(seed)), feed)
-        seed += 1
-    print(f"\n{seed - first_seed} damaged files from {len(cases)} models; {survived} ran to their end")
+            program = program._replace(constants=[*map(np.copy, program.constants)])
+            for seed.value in seeds:
+                faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+                generator = random.Random(f"{name} {seed.value}")
+                survives(change_numbers(program, generator), feed)
+                if seed.value % 50 == 0:
+                    survives(change_onnx(proto.SerializeToString(), generator), feed)
+    faulthandler.cancel_dump_traceback_later()
+
+
+def main(rounds, first_seed=0, pattern=""):
+    """Works in a child process, so that one crash does not hide the next."""
+    context, seeds = multiprocessing.get_context("fork"), range(int(first_seed), int(first_seed) + int(rounds))
+    cases = [*((f"example-{number}", *example) for number, example in enumerate(examples())), *node_tests()]
+    cases = [case for case in cases if re.search(pattern, case[0])]
+    position, seed, failures = context.RawValue("q"), context.RawValue("q"), 0
+    while position.value < len(cases):
+        process = context.Process(target=fuzz, args=(cases, seeds, position, seed))
+        process.start()
+        process.join()
+        if process.exitcode:
+            failures += 1
+            print(f"\nFAILED: {cases[position.value][0]} at seed {seed.value}, with exit code {process.exitcode}")
+        position.value += 1
+    print(f"\n{len(seeds)} rounds on each of {len(cases)} models; {failures} failed")
+    return bool(failures)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    sys.exit(main(*sys.argv[1:]))

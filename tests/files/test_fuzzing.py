@@ -3,7 +3,7 @@ import struct
 from contextlib import suppress
 
 import pytest
-from damage import change_bytes, change_numbers, contents_of, examples, survives
+from damage import change_bytes, change_numbers, change_onnx, contents_of, examples, survives
 
 import bbrt
 
@@ -36,12 +36,5 @@ def test_damaged_origins_compile_or_are_refused(dense, tmp_path):
 
 @EXAMPLES
 def test_damaged_onnx_runs_or_is_refused(proto, feed):
-    original, ran = proto.SerializeToString(), 0
-    weights = range(start := original.index(b"\0\0\x80\x3f" * 320), start + 1280)
-    positions = [position for position in range(len(original)) if position not in weights]
-    for seed in range(200):
-        generator, data = random.Random(seed), bytearray(original)
-        position = generator.choice(positions)
-        data[position] = generator.choice([data[position] ^ 1, generator.randrange(16), generator.randrange(256)])
-        ran += survives(data, feed)
-    assert 0 < ran < 200
+    data = proto.SerializeToString()
+    assert 0 < sum(survives(change_onnx(data, random.Random(seed)), feed) for seed in range(200)) < 200
