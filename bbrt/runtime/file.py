@@ -13,7 +13,7 @@ import numpy as np
 
 from bbrt._fingerprint import FINGERPRINT
 from bbrt.errors import ModelError
-from bbrt.program import Port, Program
+from bbrt.program import ELEMENT_NAMES, OBJECT, Port, Program
 from bbrt.runtime.encoding import decode, encode
 
 MAGIC = b"\x89BBRT\r\n\x1a"
@@ -105,6 +105,17 @@ def _all_are(kind: Any, values: Iterable[Any]) -> bool:
     return all(map(isinstance, values, repeat(kind)))
 
 
+def _is_container(container: Any) -> bool:
+    match container:
+        case ["sequence" | "optional", inner]:
+            return _is_container(inner)
+        case ["map", int(element), inner]:
+            return 0 < element < len(ELEMENT_NAMES) and _is_container(inner)
+        case ["tensor", int(element), list() | tuple() | None]:
+            return 0 < element < len(ELEMENT_NAMES)
+    return False
+
+
 def _is_well_typed(program: Program) -> bool:
     """The arena checks what the numbers mean."""
     ports, arrays = program.inputs + program.outputs, (program.code, program.registers, program.steps)
@@ -118,6 +129,7 @@ def _is_well_typed(program: Program) -> bool:
         and isinstance(program.metadata, dict)
         and _all_are(str, (port.name for port in ports))
         and all(_all_are(int, (port.element, port.region, port.default, port.late, *port.axes)) for port in ports)
+        and all(_is_container(port.container) for port in program.inputs if port.element == OBJECT)
     )
 
 
