@@ -57,6 +57,10 @@ def describe_container(container: Any) -> str:
     return f"{ELEMENT_NAMES[parts[0]]}[{', '.join('?' if size is None else str(size) for size in parts[1])}]"
 
 
+def storage_dtype(element: int) -> np.dtype:
+    return np.dtype(np.int64) if element in (OBJECT, STRING) else dtype_of(element)
+
+
 class Operand(NamedTuple):
     """A strided view of a region. The offset is in bytes and strides are in elements; all three are registers."""
 

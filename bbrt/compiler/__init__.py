@@ -26,6 +26,7 @@ from bbrt.compiler.passes.tying import tie_weights
 from bbrt.compiler.passes.validate import validate
 from bbrt.compiler.ports import Interface, declare_inputs, public_shape
 from bbrt.compiler.reading import Source, read_model
+from bbrt.errors import ModelError
 from bbrt.program import Program
 
 __all__ = ["Compilation", "Options", "compile_program", "compile_source", "infer_shapes"]
@@ -70,7 +71,11 @@ def compile_source(source: Source, compilation: Compilation) -> Program:
 
 
 def compile_program(model: Any, options: Options) -> Program:
-    return compile_source(read_model(model), Compilation(options))
+    source = read_model(model)
+    try:
+        return compile_source(source, Compilation(options))
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
+        raise ModelError(f"the model could not be compiled; is it valid? ({error!r})") from error
 
 
 class TensorType(NamedTuple):

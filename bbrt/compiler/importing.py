@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from bbrt.compiler.building import MAX_NESTING
 from bbrt.compiler.elements import element_of
 from bbrt.compiler.ir import Graph, Node, Operation, Type, Value
 from bbrt.compiler.reading import Source
+from bbrt.compiler.registry import schema_of
 from bbrt.errors import ModelError
 
 MAX_SPARSE_ELEMENTS = 1 << 31
@@ -30,6 +32,21 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 def _named_constant(array: np.ndarray, name: str) -> Value:
     return Value(Type(element_of(array.dtype), array.shape), name, array)
+
+
+@functools.cache
+def _attribute_types(operation: Operation) -> dict[str, int]:
+    schema = schema_of(operation)
+    return {name: int(attribute.type) for name, attribute in schema.attributes.items()} if schema else {}
+
+
+def _check_type(attribute: AttributeProto, operation: Operation, label: str) -> None:
+    """Whole numbers may stand for floats, as they do when a node is made in Python."""
+    found, expected = attribute.type, _attribute_types(operation).get(attribute.name, attribute.type)
+    widened = {AttributeProto.INT: AttributeProto.FLOAT, AttributeProto.INTS: AttributeProto.FLOATS}.get(found)
+    if found == AttributeProto.UNDEFINED or expected not in (found, widened):
+        wanted, given = (AttributeProto.AttributeType.Name(kind) for kind in (expected, found))
+        raise ModelError(f"{label}: attribute {attribute.name!r} is {given}" + f", not {wanted}" * (wanted != given))
 
 
 class Importer:
@@ -72,14 +89,15 @@ class Importer:
         label = f"{proto.op_type} {self.prefix + (proto.name or next(iter(proto.output), ''))!r}"
         if missing := [name for name in proto.input if name and name not in scope]:
             raise ModelError(f"{label}: nothing defines its input {missing[0]!r}")
+        domain = domain_of(proto.domain)
+        operation = Operation(domain, proto.op_type, self.opsets.get(domain, 0), proto.overload)
         attributes = {}
         for attribute in proto.attribute:
             if not attribute.ref_attr_name:
+                _check_type(attribute, operation, label)
                 attributes[attribute.name] = self.attribute(attribute, scope)
             elif attribute.ref_attr_name in self.bound:
                 attributes[attribute.name] = self.bound[attribute.ref_attr_name]
-        domain = domain_of(proto.domain)
-        operation = Operation(domain, proto.op_type, self.opsets.get(domain, 0), proto.overload)
         inputs: list[Any] = [scope[name] if name else None for name in proto.input]
         return Node(operation, inputs, outputs, attributes, (label,))
 

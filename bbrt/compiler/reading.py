@@ -260,7 +260,10 @@ class _Reader:
 
 def _serialize_without(message: Message, skipped: str) -> memoryview:
     fields = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name != skipped}
-    return memoryview(type(message)(**fields).SerializeToString())
+    try:
+        return memoryview(type(message)(**fields).SerializeToString())
+    except (DecodeError, EncodeError) as error:
+        raise EncodeError(f"it is nested too deeply, or over 2 GB besides its initializers: {error}") from None
 
 
 def _lift_proto(reader: _Reader, proto: ModelProto) -> bytes:

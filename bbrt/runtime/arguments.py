@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import InputError, RunError
-from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program
+from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program, storage_dtype
 from bbrt.runtime.containers import admit
-from bbrt.runtime.host import Host, Hosting, storage_dtype
+from bbrt.runtime.host import Host, Hosting
 
 LONGEST_TIMEOUT = 1e9  # seconds; its nanoseconds still fit an int64
 

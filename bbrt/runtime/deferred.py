@@ -1,7 +1,6 @@
 """Models with inputs whose rank is not declared. They are compiled when a call shows it."""
 
 import os
-import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -26,6 +25,9 @@ class UnknownRank(ModelError):
         super().__init__(f"the rank of input {listed} is not declared; give it to `load`, as in shapes={example}")
         self.names, self.outline = names, outline
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnknownRank, (self.names, self.outline)
+
 
 def outline_of(inputs: list[Port], outputs: list[Port], metadata: dict[str, str]) -> Program:
     """A program with no instructions."""
@@ -49,7 +51,6 @@ class DeferredModel(Model):
         self._outline, self._problem, self._compile, self._threads = unknown.outline, str(unknown), compile, threads
         self._undeclared = [port for port in unknown.outline.inputs if port.name in unknown.names]
         self._models: dict[tuple[int, ...], Model] = {}
-        self._lock = threading.Lock()
 
     @property
     def program(self) -> Program:
@@ -66,11 +67,9 @@ class DeferredModel(Model):
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
         feed = arguments.check_feed(self._outline, feed)
         ranks = tuple(_rank(port, port.container, feed[port.name]) for port in self._undeclared)
-        if ranks not in self._models:
-            with self._lock:
-                if ranks not in self._models:
-                    shapes = {port.name: (None,) * rank for port, rank in zip(self._undeclared, ranks)}
-                    self._models[ranks] = self._compile(shapes)
+        if ranks not in self._models:  # two threads may both compile, but a lock could be left held by a fork
+            shapes = {port.name: (None,) * rank for port, rank in zip(self._undeclared, ranks)}
+            self._models.setdefault(ranks, self._compile(shapes))
         return self._models[ranks]
 
     def run(self, feed: Mapping[str, Any], outputs: Any = None, out: Any = None, timeout: Any = None) -> dict[str, Any]:
@@ -96,8 +95,9 @@ class DeferredModel(Model):
     def save(self, path: str | os.PathLike[str]) -> None:
         self._refuse("saved")
 
-    def __reduce__(self) -> NoReturn:
-        self._refuse("pickled")
+    def __reduce__(self) -> tuple[Any, ...]:
+        unknown = UnknownRank([port.name for port in self._undeclared], self._outline)
+        return DeferredModel, (unknown, self._compile, self._threads)
 
     def stream(self, carry: Mapping[str, str], initial: Mapping[str, Any] | None = None) -> NoReturn:
         self._refuse("streamed")

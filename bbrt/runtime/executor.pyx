@@ -16,9 +16,7 @@ from bbrt.runtime.pool cimport now
 import numpy as np
 
 from bbrt.errors import InputError, ModelError, RunError
-from bbrt.program import MAX_AXIS
-from bbrt.runtime import arguments
-from bbrt.runtime.host import Host, Hosting, storage_dtype
+from bbrt.program import MAX_AXIS, storage_dtype
 
 cnp.import_array()
 
@@ -28,6 +26,15 @@ cdef enum:
 
 cdef Py_ssize_t LONGEST_AXIS = MAX_AXIS
 cdef int64_t NEVER = INT64_MAX
+cdef object arguments_module = None
+
+
+cdef object arguments():
+    """Imported on first need, like `host`: most runs need neither, and start-up would wait for both."""
+    global arguments_module
+    if arguments_module is None:
+        from bbrt.runtime import arguments as arguments_module
+    return arguments_module
 
 
 @cython.final
@@ -37,7 +44,7 @@ cdef class Deadline:
     cdef int64_t time
 
     def __init__(self, seconds=None):
-        self.time = NEVER if seconds is None else now() + arguments.nanoseconds(seconds)
+        self.time = NEVER if seconds is None else now() + arguments().nanoseconds(seconds)
 
     def cancel(self):
         self.time = 0
@@ -89,7 +96,7 @@ cdef class Binding:
     cdef object default  # for an optional input
     cdef str name
     cdef cnp.dtype dtype
-    cdef readonly bint holds_handles
+    cdef bint holds_handles
     cdef bint late
     cdef int rank
     cdef Py_ssize_t region
@@ -127,7 +134,7 @@ cdef class Binding:
         for axis in range(self.rank):
             length = array.shape[axis]
             if length != self.fixed[axis] and self.fixed[axis] >= 0 or length > LONGEST_AXIS:
-                raise arguments.wrong_shape(self.port, array)
+                raise arguments().wrong_shape(self.port, array)
             set_register(arena, self.axes[axis], (<Growing>value).length if grows and axis == self.axis else length)
             size *= length
         if self.capacity >= 0:
@@ -151,8 +158,10 @@ cdef class Binding:
         for axis in range(self.rank):
             shape[axis] = arena.registers[self.axes[axis]]
             fits = fits and (<cnp.ndarray>given).shape[axis] == shape[axis]
+        if fits:
+            return given
         if given is not None:
-            return given if fits else arguments.check_out(self.port, given, [shape[axis] for axis in range(self.rank)])
+            return arguments().check_out(self.port, given, [shape[axis] for axis in range(self.rank)])
         try:
             return make_array(self.dtype, self.rank, shape, NULL, NULL, 0)
         except (MemoryError, ValueError) as error:
@@ -185,8 +194,8 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
-    cdef readonly object hosting
-    cdef bint needs_host, has_extensions
+    cdef readonly object hosting  # None unless runs need Python objects
+    cdef bint has_extensions
 
     def __init__(self, program, int threads, max_memory=None):
         cdef Binding binding
@@ -198,7 +207,7 @@ cdef class Executor:
             self.output_bindings = [Binding(port) for port in program.outputs]
             for binding in self.input_bindings:
                 if binding.port.default >= 0:
-                    binding.default = arguments.default_of(program, binding.port)
+                    binding.default = arguments().default_of(program, binding.port)
             for binding in self.output_bindings:
                 if binding.port.extends:
                     self.link(binding, binding.port.extends)
@@ -206,9 +215,10 @@ cdef class Executor:
             raise ModelError(f"the op list is damaged: {error}") from error
         self.output_positions = {port.name: index for index, port in enumerate(program.outputs)}
         self.required_count = sum([port.default < 0 for port in program.inputs])
-        self.hosting = Hosting(program)
-        self.needs_host = "host" in program.kernels or any(
-            [binding.holds_handles for binding in self.input_bindings + self.output_bindings])
+        if "host" in program.kernels or any([port.element in (OBJECT, STRING)
+                                             for port in program.inputs + program.outputs]):
+            from bbrt.runtime.host import Hosting
+            self.hosting = Hosting(program)
 
     def run(self, feed, outputs=None, out=None, timeout=None):
         """Runs on a dict of inputs by name, and returns a dict of outputs by name.
@@ -218,9 +228,9 @@ cdef class Executor:
         """
         cdef Py_ssize_t index
         if outputs is not None and not (type(outputs) is list and self.are_outputs(outputs)):
-            outputs = arguments.check_output_names(self.program, outputs)
+            outputs = arguments().check_output_names(self.program, outputs)
         if out is not None and not (type(out) is dict and self.are_outputs(out)):
-            out = arguments.check_out_names(self.program, out)
+            out = arguments().check_out_names(self.program, out)
         cdef list results = self.execute(self.inputs_of(feed), out, timeout, NULL)
         if outputs is None:
             return {(<Binding>self.output_bindings[index]).name: results[index] for index in range(len(results))}
@@ -230,7 +240,7 @@ cdef class Executor:
         """Runs on inputs by position or by name, and returns one array, or a tuple for several outputs."""
         cdef list results
         if named or len(positional) != len(self.input_bindings) or len(positional) != self.required_count:
-            results = self.execute(self.inputs_of(arguments.name_inputs(self.program, positional, named)), None, None,
+            results = self.execute(self.inputs_of(arguments().name_inputs(self.program, positional, named)), None, None,
                                    NULL)
         else:
             results = self.execute(list(positional), None, None, NULL)
@@ -282,15 +292,15 @@ cdef class Executor:
         cdef PyObject* found
         cdef Py_ssize_t used = 0
         if type(feed) is not dict:
-            feed = arguments.check_feed(self.program, feed)
+            feed = arguments().check_feed(self.program, feed)
         for binding in self.input_bindings:
             found = PyDict_GetItem(feed, binding.name)
             if found == NULL and binding.default is None:
-                arguments.check_feed(self.program, feed)
+                arguments().check_feed(self.program, feed)
             used += found != NULL
             values.append(binding.default if found == NULL else <object>found)
         if used != len(<dict>feed):
-            arguments.check_feed(self.program, feed)
+            arguments().check_feed(self.program, feed)
         return values
 
     cdef list execute(self, list values, dict out, object timeout, int64_t* timings):
@@ -368,12 +378,12 @@ cdef class Executor:
         cdef cnp.ndarray array
         cdef Py_ssize_t index
         cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
-        if self.needs_host:
-            host, values = Host(self.hosting), list(values)  # handles would mean nothing to a second attempt
+        if self.hosting is not None:
+            host, values = self.hosting.start(), list(values)  # handles would mean nothing to a second attempt
         for index in range(len(values)):
             binding = <Binding>self.input_bindings[index]
             if not binding.is_ready(values[index]) and not binding.can_grow(values[index]):
-                values[index] = arguments.convert(binding.port, values[index], host, self.max_memory)
+                values[index] = arguments().convert(binding.port, values[index], host, self.max_memory)
         if out is not None:
             self.separate(values, out)
         self.bind_inputs(arena, values)

@@ -127,6 +127,7 @@ def _is_well_typed(program: Program) -> bool:
         and len(program.sources) == len(program.listing)
         and isinstance(program.region_count, int)
         and isinstance(program.metadata, dict)
+        and all(isinstance(name, str) and isinstance(keywords, dict) for name, keywords in program.host_calls)
         and _all_are(str, (port.name for port in ports))
         and all(_all_are(int, (port.element, port.region, port.default, port.late, *port.axes)) for port in ports)
         and all(_is_container(port.container) for port in program.inputs if port.element == OBJECT)

@@ -16,14 +16,10 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import ModelError, RunError
-from bbrt.program import OBJECT, STRING, Program, dtype_of
+from bbrt.program import OBJECT, STRING, Program
 from bbrt.runtime.containers import release
 
 Operands = list[tuple[int, np.ndarray]]  # element type, and a view of the arena that is valid during the call
-
-
-def storage_dtype(element: int) -> np.dtype:
-    return np.dtype(np.int64) if element in (OBJECT, STRING) else dtype_of(element)
 
 
 def find_function(name: str) -> Callable[..., tuple[Any, ...]]:
@@ -53,6 +49,9 @@ class Hosting:
         for index, keywords in calls.items():
             function = self.slots[str(keywords.get("slot"))]
             self._functions[index] = functools.partial(find_function("slots.call"), **keywords | {"function": function})
+
+    def start(self) -> Host:
+        return Host(self)
 
     @functools.cached_property
     def string_handles(self) -> dict[str, int]:

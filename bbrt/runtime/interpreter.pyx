@@ -13,7 +13,7 @@ from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.pool cimport dispatch, now
 
 from bbrt.errors import Error, RunError, Timeout
-from bbrt.runtime.host import storage_dtype
+from bbrt.program import storage_dtype
 
 cnp.import_array()
 

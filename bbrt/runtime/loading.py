@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -125,16 +126,21 @@ def _open(
         program, origin = embedding.compile_with_origin(graph, options)
     except UnknownRank as unknown:
         graph.blocks = [block.copy() for block in graph.blocks]  # the file may change before the first call
-
-        def with_ranks(shapes: Shapes) -> Model:
-            compiled = embedding.compile_with_origin(graph, options | {"shapes": {**options["shapes"], **shapes}})
-            return Model(compiled[0], threads, max_memory)
-
+        with_ranks = partial(_with_ranks, graph, options, threads, max_memory, bind)
         return DeferredModel(unknown, with_ranks, thread_count(threads))
     if entry and (stored := entry.store(program, origin)):
         return Model(stored.program(), threads, max_memory, stored.origin)
     program, origin = embedding.detach(graph, program, origin, may_use_disk=path is not None)
     return Model(program, threads, max_memory, origin, bind)
+
+
+def _with_ranks(
+    graph: Any, options: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, shapes: Shapes
+) -> Model:
+    program, _ = _import_compiler(None).compile_with_origin(
+        graph, options | {"shapes": {**options["shapes"], **shapes}}
+    )
+    return Model(program, threads, max_memory, bind=bind)
 
 
 def _import_compiler(saved: File | None) -> Any:

@@ -28,8 +28,9 @@ class Model(Executor):
     ) -> None:
         max_memory = None if max_memory is None else whole_number("max_memory", max_memory, 1)
         super().__init__(program, thread_count(threads), max_memory)
-        self.hosting.fill_slots(bind or {})
-        self._settings = threads, max_memory
+        if self.hosting:
+            self.hosting.fill_slots(bind or {})
+        self._settings = threads, max_memory, self.hosting.slots if self.hosting else {}
         self._origin = origin or file.Origin()
 
     def __repr__(self) -> str:
@@ -37,7 +38,7 @@ class Model(Executor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As an array, which protocol 5 passes out of band. The default thread count is that of the receiving machine.
-        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings, self.hosting.slots)
+        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings)
 
     @property
     def inputs(self) -> list[Port]:

@@ -1,7 +1,6 @@
 """Ranks that the compiler cannot take for granted: those of an If's results, and those of undeclared inputs."""
 
 import itertools
-import pickle
 
 import numpy as np
 import onnx
@@ -94,7 +93,7 @@ def test_an_input_of_undeclared_rank_compiles_on_first_call(tmp_path):
 def test_saving_asks_for_shapes(tmp_path):
     source = with_constants(parse(UNDECLARED), w=np.float32(2))
     model = bbrt.compile(source)
-    for action in (lambda: model.save(tmp_path / "a.bbrt"), lambda: pickle.dumps(model), lambda: model.stream({})):
+    for action in (lambda: model.save(tmp_path / "a.bbrt"), lambda: model.stream({})):
         with pytest.raises(bbrt.ModelError, match=r"rank of input 'x' is not declared.*shapes="):
             action()
     bbrt.compile(source, shapes={"x": (2, "n")}).save(tmp_path / "a.bbrt")

@@ -68,7 +68,9 @@ def test_a_huge_constant_is_not_folded():
 
 def test_compiling_takes_work_in_proportion_to_the_graph():
     def calls(layers):
-        body = " ".join(f"a{i} = MatMul(v{i}, w) b{i} = Softmax(a{i}) v{i + 1} = Add(b{i}, v{i})" for i in range(layers))
+        body = " ".join(
+            f"a{i} = MatMul(v{i}, w) b{i} = Softmax(a{i}) v{i + 1} = Add(b{i}, v{i})" for i in range(layers)
+        )
         proto = sketch("float[n,4] v0", body, {"w": np.eye(4, dtype=np.float32)})
         with cProfile.Profile() as profile:
             bbrt.compile(proto)
@@ -76,3 +78,9 @@ def test_compiling_takes_work_in_proportion_to_the_graph():
 
     calls(1)
     assert calls(500) < 11 * calls(50)
+
+
+def test_an_attribute_of_the_wrong_type_is_named():
+    assert bbrt.compile(sketch("float[1] x", "y = LeakyRelu<alpha=2>(x)"))([-1]) == -2
+    with pytest.raises(bbrt.ModelError, match="LeakyRelu 'y': attribute 'alpha' is STRING, not FLOAT"):
+        bbrt.compile(sketch("float[1] x", 'y = LeakyRelu<alpha="2">(x)'))

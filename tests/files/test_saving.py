@@ -193,3 +193,8 @@ def test_an_interrupted_save_leaves_the_old_file(saved, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.save(saved)
     assert saved.read_bytes() == before and os.listdir(saved.parent) == [saved.name]
+
+
+def test_a_model_that_waits_for_its_ranks_pickles():
+    model = pickle.loads(pickle.dumps(bbrt.load(sketch("float[] x", "y = Add(x, w)", {"w": np.ones(300, np.float32)}))))
+    assert_array_equal(model(np.ones((2, 1), np.float32)), np.full((2, 300), 2))
