@@ -51,7 +51,7 @@ def test_loading_imports_almost_nothing_and_starts_no_thread(saved):
             return len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
         modules, before = set(sys.modules), threads()
         import bbrt
-        assert bbrt.load(sys.argv[1])([[1, 2, 3, 4]]).tolist() == [[1, 2, 3, 4]] and threads() == before
+        assert bbrt.load(sys.argv[1])(numpy.ones((1, 4), "f")).tolist() == [[1] * 4] and threads() == before
         print(*(name for name in set(sys.modules) - modules if "bbrt" not in name and "cython" not in name))
         """,
         saved,
