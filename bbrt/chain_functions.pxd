@@ -41,7 +41,7 @@ cpdef enum Function:
     GELU
     GELU_BY_TANH
     LEAKY_RELU
-    # float64 only
+    # The rarer ones
     EXPM1
     LOG1P
     SIN

@@ -5,8 +5,9 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from bbrt._kernels cimport itemsize_of
 from bbrt.chain_functions cimport Function
 cimport bbrt.kernels.maths as maths
+cimport bbrt.kernels.transcendental as transcendental
 from bbrt.kernels.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, word
-from bbrt.kernels.simd cimport LANES, choose, clamp, is_less, maximum, minimum, splat, square_root, vf
+from bbrt.kernels.simd cimport LANES, choose, clamp, is_less, maximum, maximum_lane, minimum, splat, square_root, vf
 
 ctypedef fused integer:
     int32_t
@@ -103,6 +104,49 @@ cdef Failure on_vectors(int function, void* result, void* first, void* second, v
     return NULL
 
 
+cdef inline vf of_angle(int function, vf x) noexcept nogil:
+    cdef vf y = transcendental.sine(x, function == Function.COS)
+    cdef int lane
+    if function == Function.TAN:
+        y = y / transcendental.sine(x, 1)
+    if not maximum_lane(maths.absolute(x)) <= transcendental.LARGEST_ANGLE:
+        for lane in range(LANES):
+            if math.fabsf((<float*>&x)[lane]) > transcendental.LARGEST_ANGLE:
+                (<float*>&y)[lane] = <float>of_double(function, (<float*>&x)[lane], 0)
+    return y
+
+
+cdef Failure on_rare_vectors(int function, void* result, void* first, void* second, void* third,
+                             Py_ssize_t count) noexcept nogil:
+    cdef vf* y = <vf*>result
+    cdef vf* a = <vf*>first
+    cdef Py_ssize_t i
+    for i in range((count + LANES - 1) // LANES):
+        if function == Function.EXPM1:
+            y[i] = transcendental.expm1(a[i])
+        elif function == Function.LOG1P:
+            y[i] = transcendental.log1p(a[i])
+        elif function in (Function.SIN, Function.COS, Function.TAN):
+            y[i] = of_angle(function, a[i])
+        elif function == Function.ASIN:
+            y[i] = transcendental.asin(a[i])
+        elif function == Function.ACOS:
+            y[i] = transcendental.acos(a[i])
+        elif function == Function.ATAN:
+            y[i] = transcendental.atan(a[i])
+        elif function == Function.SINH:
+            y[i] = transcendental.sinh(a[i])
+        elif function == Function.COSH:
+            y[i] = transcendental.cosh(a[i])
+        elif function == Function.ASINH:
+            y[i] = transcendental.asinh(a[i])
+        elif function == Function.ACOSH:
+            y[i] = transcendental.acosh(a[i])
+        else:
+            y[i] = transcendental.atanh(a[i])
+    return NULL
+
+
 cdef inline double of_double(int function, double a, double b) noexcept nogil:
     if function == Function.SQRT:
         return math.sqrt(a)
@@ -172,8 +216,10 @@ cdef Failure on_doubles(int function, void* result, void* first, void* second, v
 
 cdef inline number power(number base, number exponent) noexcept nogil:
     cdef number result = 1
-    if number is float or number is double:
-        return <number>math.pow(base, exponent)
+    if number is float:
+        return math.powf(base, exponent)
+    elif number is double:
+        return math.pow(base, exponent)
     else:
         if number is not uint64_t:
             if exponent < 0 and base != 1 and base != -1:
@@ -374,10 +420,10 @@ cdef BlockFunction find_block_function(int function, int type) noexcept nogil:
             return select_8_bits if itemsize == 1 else select_16_bits
         if itemsize <= 8:
             return select_32_bits if itemsize == 4 else select_64_bits
-    elif type == FLOAT32 and not bitwise and function < Function.EXPM1:
+    elif type == FLOAT32 and not bitwise:
         if function < Function.ADD or Function.POWER <= function < Function.SQRT:
             return on_floats
-        return on_vectors
+        return on_vectors if function < Function.EXPM1 else on_rare_vectors
     elif type == FLOAT64 and not bitwise:
         return on_float64s if function < Function.SQRT else on_doubles
     elif type == BOOL and Function.BITWISE_AND <= function <= Function.BITWISE_XOR:

@@ -23,6 +23,9 @@ RELATIVE_BOUNDS = {
     "ERF": (erf, 5e-7),
     "SIGMOID": (sigmoid, 5e-7),
 }
+RARE = {name.upper().replace("ARC", "A"): getattr(np, name) for name in (
+    "expm1", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh",
+)}  # fmt: skip
 # These multiply x by a gate between 0 and 1, and the bound is on that gate's absolute error.
 GATES = {
     "SWISH": sigmoid,
@@ -105,3 +108,14 @@ def test_exact_functions(name, reference, samples):
 def test_gelu_keeps_its_digits_in_the_negative_tail(name):
     x = np.linspace(-4.2, -1, 1000, dtype=np.float32)
     np.testing.assert_allclose(apply(name, x), x * GATES[name](x.astype(float)), rtol=5e-4)
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_rare_functions(name, samples):
+    x = np.concatenate([samples, SPECIAL, np.float32([1, -1, 89, 8191.5, 8193])])
+    expected = RARE[name](x.astype(float))
+    near_zeros = 1e-7 * (abs(x) > 1) * (1 + expected**2) if name in ("SIN", "COS", "TAN") else 0
+    actual, rounded = apply(name, x), expected.astype(np.float32)
+    finite = np.isfinite(rounded)
+    assert (abs(actual - expected) <= 1e-6 * abs(expected) + near_zeros + FLOAT.tiny)[finite].all()
+    assert_same_floats(actual[~finite | (x == 0)], rounded[~finite | (x == 0)])

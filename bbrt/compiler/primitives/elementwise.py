@@ -14,7 +14,7 @@ from bbrt.compiler.chains import Step, chain
 from bbrt.compiler.checks import broadcast_shapes, require, same_element
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, COMPLEX128, FLOAT32, FLOAT64, FLOATS, INT32, INT64, computed
+from bbrt.compiler.elements import BOOL, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, computed
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.views import with_rank
@@ -93,8 +93,6 @@ def mapped(*operands: Value, function: Function, element: int) -> Value:
     if function == Function.WHERE or supports(function, working):
         return step(*operands, function=function, element=element)
     working = computed(working)
-    if working == FLOAT32 and not supports(function, working):
-        working = FLOAT64
     widened = [_cast_steps(operand, working) for operand in operands]
     return _cast_steps(step(*widened, function=function, element=BOOL if function in COMPARISONS else working), element)
 
@@ -106,7 +104,7 @@ def apply(function: Function, *operands: Any) -> Value:
     if function == Function.WHERE:
         require(values[0].element == BOOL, "expected a bool condition, found {0}", values[0])
     elif not supports(function, element):
-        usable = supports(function, FLOAT64 if element in FLOATS else computed(element))
+        usable = supports(function, computed(element))
         require(usable, "{0} is not defined on {1}", function.name.lower(), values[0])
     result = BOOL if function in COMPARISONS else element
     on_sizes = (_ON_CONDITIONS if element == BOOL else _ON_SIZES).get(function)
