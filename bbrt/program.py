@@ -124,6 +124,7 @@ class Program(NamedTuple):
     sources: list[str]  # per instruction, the nodes it came from
     listing: list[str]  # per instruction, its line in `explain`
     metadata: dict[str, str]
+    frozen: Any = ()  # names of optional inputs that were compiled as constants
     # For reports only:
     declared: Any = None  # what the source says of itself: its "properties", and its ports' "shapes"
     flows: Any = None  # int64 rows of (writer, reader), numbering the inputs, then the instructions, then the outputs

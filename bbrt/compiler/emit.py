@@ -182,6 +182,7 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
         sources=emitter.sources,
         listing=emitter.listing,
         metadata=interface.metadata,
+        frozen=list(interface.frozen),
         declared=interface.declared,
         flows=_flows(schedule),
     )

@@ -12,3 +12,4 @@ class Options:
     precision: str = "f32"
     seed: int | None = None
     optimize: bool = True
+    fed: frozenset[str] = frozenset()  # optional inputs that must not be compiled as constants

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,8 @@ from bbrt.runtime.deferred import UnknownRank, outline_of
 
 READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "OptionalGetElement")
 NAMED_SIZES = "bbrt.named_sizes"  # in a graph's metadata: its input axes of one name do have one size
+FEW_OPTIONAL_INPUTS = 4
+SMALL_OPTIONAL_BYTES = 4096
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Interface:
     output_names: list[str]
     metadata: dict[str, str]
     declared: dict[str, Any]
+    frozen: Collection[str] = ()
     arguments: list[Value] = field(default_factory=list)  # what stands for each input of the model's graph
     inputs: list[Value] = field(default_factory=list)  # those that a run is given, the optional ones last
     axes: dict[Value, Shape] = field(default_factory=dict)  # their shapes before any unification
@@ -136,6 +139,14 @@ def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
     return {"properties": properties, "shapes": shapes}
 
 
+def _frozen_names(graph: Graph) -> Collection[str]:
+    """Some exporters list every weight as an input. Those are compiled as constants, until a call feeds one."""
+    optional = {value.name: value.constant.nbytes for value in graph.inputs if value.constant is not None}
+    if len(optional) <= FEW_OPTIONAL_INPUTS and sum(optional.values()) <= SMALL_OPTIONAL_BYTES:
+        return ()
+    return dict.fromkeys(name for name in optional if name not in options().fed)
+
+
 def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Interface:
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
     interface = Interface([value.name for value in graph.outputs], metadata, _declarations(source.proto))
@@ -143,10 +154,11 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
     if unknown := [name for name in options().shapes if name not in ports]:
         raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")
     reads_objects = any(node.op.name in READ_FROM_OBJECTS for each in graph.graphs() for node in each.nodes)
+    interface.frozen = _frozen_names(graph)
     for value in graph.inputs:
         if value.constant is None:
             argument = _declare(ports[value.name], reads_objects)
-        elif source.proto.ir_version >= 4:
+        elif value.name not in interface.frozen:
             argument = Value(value.type, value.name)
             interface.defaults[argument] = value.constant
         else:

@@ -194,6 +194,7 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
+    cdef frozenset frozen
     cdef readonly object hosting  # None unless runs need Python objects
     cdef bint has_extensions
 
@@ -215,6 +216,7 @@ cdef class Executor:
             raise ModelError(f"the op list is damaged: {error}") from error
         self.output_positions = {port.name: index for index, port in enumerate(program.outputs)}
         self.required_count = sum([port.default < 0 for port in program.inputs])
+        self.frozen = frozenset(program.frozen)
         if "host" in program.kernels or any([port.element in (OBJECT, STRING)
                                              for port in program.inputs + program.outputs]):
             from bbrt.runtime.host import Hosting
@@ -227,6 +229,8 @@ cdef class Executor:
         seconds.
         """
         cdef Py_ssize_t index
+        if self.frozen and hasattr(feed, "keys") and (fed := self.frozen.intersection(feed.keys())):
+            return self._taking(fed).run(feed, outputs, out, timeout)
         if outputs is not None and not (type(outputs) is list and self.are_outputs(outputs)):
             outputs = arguments().check_output_names(self.program, outputs)
         if out is not None and not (type(out) is dict and self.are_outputs(out)):
@@ -239,6 +243,8 @@ cdef class Executor:
     def __call__(self, /, *positional, **named):
         """Runs on inputs by position or by name, and returns one array, or a tuple for several outputs."""
         cdef list results
+        if named and (fed := self.frozen.intersection(named)):
+            return self._taking(fed)(*positional, **named)
         if named or len(positional) != len(self.input_bindings) or len(positional) != self.required_count:
             results = self.execute(self.inputs_of(arguments().name_inputs(self.program, positional, named)), None, None,
                                    NULL)

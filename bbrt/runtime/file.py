@@ -119,11 +119,11 @@ def _is_container(container: Any) -> bool:
 def _is_well_typed(program: Program) -> bool:
     """The arena checks what the numbers mean."""
     ports, arrays = program.inputs + program.outputs, (program.code, program.registers, program.steps)
-    texts = program.kernels, program.strings, program.messages, program.sources, program.listing
+    texts = program.kernels, program.strings, program.messages, program.sources, program.listing, program.frozen
     return (
         _all_are(np.ndarray, arrays)
         and all(array.dtype == np.int64 for array in arrays)
-        and all(isinstance(items, list) and _all_are(str, items) for items in texts)
+        and all(isinstance(items, list | tuple) and _all_are(str, items) for items in texts)
         and len(program.sources) == len(program.listing)
         and isinstance(program.region_count, int)
         and isinstance(program.metadata, dict)

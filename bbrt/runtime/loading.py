@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import ModelError
+from bbrt.program import Program
 from bbrt.runtime.encoding import decode
 from bbrt.runtime.file import File, is_bbrt
 from bbrt.runtime.mapping import map_file
@@ -141,6 +142,13 @@ def _with_ranks(
         graph, options | {"shapes": {**options["shapes"], **shapes}}
     )
     return Model(program, threads, max_memory, bind=bind)
+
+
+def thaw(saved: File, names: frozenset[str]) -> Program:
+    """Compiles a file's graph again, with these optional inputs read at run time. It cannot thaw further ones."""
+    embedding = _import_compiler(saved)
+    program = embedding.compile_program(embedding.recover(saved), embedding.Options(**_saved_options(saved), fed=names))
+    return program._replace(frozen=())  # type: ignore[no-any-return]
 
 
 def _import_compiler(saved: File | None) -> Any:

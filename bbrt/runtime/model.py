@@ -32,6 +32,7 @@ class Model(Executor):
             self.hosting.fill_slots(bind or {})
         self._settings = threads, max_memory, self.hosting.slots if self.hosting else {}
         self._origin = origin or file.Origin()
+        self._thawed: tuple[frozenset[str], Model] | None = None
 
     def __repr__(self) -> str:
         return f"<bbrt.Model {self.inputs} -> {self.outputs}>"
@@ -39,6 +40,18 @@ class Model(Executor):
     def __reduce__(self) -> tuple[Any, ...]:
         # As an array, which protocol 5 passes out of band. The default thread count is that of the receiving machine.
         return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings)
+
+    def _taking(self, names: frozenset[str]) -> "Model":
+        """The same model, compiled to take these frozen inputs and any that were fed before."""
+        from bbrt.runtime.loading import thaw
+
+        fed, model = self._thawed or (frozenset(), self)
+        if not names <= fed:
+            saved = file.File(file.join(file.serialize(self.program, self._origin)), "a model whose weights are fed")
+            threads, max_memory, slots = self._settings
+            model = Model(thaw(saved, fed | names), threads, max_memory, bind=slots)
+            self._thawed = fed | names, model
+        return model
 
     @property
     def inputs(self) -> list[Port]:

@@ -1,6 +1,6 @@
 import onnx
 import pytest
-from support import check, kernels_of, normal, parse
+from support import assert_close, check, kernels_of, normal, parse, with_constants
 
 import bbrt
 from bbrt.compiler import prepare
@@ -71,3 +71,14 @@ def test_dead_values_give_up_their_memory():
     x = normal(100_000, 2)
     model(x)
     assert model.scratch_bytes <= 2.01 * x.nbytes
+
+
+def test_weights_listed_as_inputs_are_constants_until_fed(tmp_path):
+    x, w, b = normal(3, 40), normal(40, 40), normal(40)
+    graph = parse("(float[n,40] x, float[40,40] w, float[40] b) => (y) { t = MatMul(x, w) y = Add(t, b) }")
+    bbrt.compile(with_constants(graph, w=w, b=b)).save(tmp_path / "model.bbrt")
+    model = bbrt.load(tmp_path / "model.bbrt")
+    assert kernels_of(model) == ["dense.product"] and [port.name for port in model.inputs] == ["x"]
+    assert_close(model(x, w=2 * w), x @ (2 * w) + b)
+    assert_close(model.run({"x": x, "b": -b})["y"], x @ w - b)
+    assert_close(model(x), x @ w + b)
