@@ -110,7 +110,7 @@ def either_order(value: Value, function: Function) -> list[tuple[Value, Value]]:
     return [(operands[0], operands[1]), (operands[1], operands[0])] if operands else []
 
 
-def with_scalar(value: Value, function: Function) -> tuple[Value, Any] | tuple[None, None]:
+def with_scalar(value: Value, function: Function) -> tuple[Value | None, Any]:
     """(x, c) if `value` is function(x, c) for a number c that does not change the shape of x.
 
     ADD and MULTIPLY match in either order, and MULTIPLY also matches a float's division by 1 / c.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,7 +54,7 @@ class View(NamedTuple):
 
     def _lies_evenly(self, axes: Sequence[int]) -> bool:
         axes = [axis for axis in axes if self.shape[axis] != 1]
-        return all(self.strides[a] == self.strides[b] * self.shape[b] for a, b in zip(axes, axes[1:]))
+        return all(self.strides[a] == self.strides[b] * self.shape[b] for a, b in itertools.pairwise(axes))
 
     @property
     def runs_forward(self) -> bool:

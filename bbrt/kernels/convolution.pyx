@@ -45,7 +45,8 @@ cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noex
     cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells
     cdef Failure failure
     if (not read_windows(&plan.windows, call) or weights.shape[0] != panels or weights.shape[2] != PANEL
-            or weights.shape[1] != plan.windows.taps * plan.windows.channels or call.operands[2].size != panels * PANEL):
+            or weights.shape[1] != plan.windows.taps * plan.windows.channels
+            or call.operands[2].size != panels * PANEL):
         return mismatch()
     failure = prepare_finish(&plan.finish, call, variant, plan.windows.parameters, 2 * plan.windows.channels)
     plan.padding = padding
@@ -103,7 +104,8 @@ cdef void point_at_windows(const Convolution* plan, const float* x, Py_ssize_t f
                     source = image + plane * axes[0].step + line * axes[1].step
                 for tap in range(axes[2].size if plan.joined == 1 else 1):
                     if 0 <= segment < plan.segments:
-                        point_along_line(plan, source, column, count, tap, table + segment * rows + row, padding, &spare)
+                        point_along_line(plan, source, column, count, tap, table + segment * rows + row, padding,
+                                         &spare)
                     segment += 1
         row, column, output_line = row + count, 0, output_line + 1
         if output_line == axes[1].count:

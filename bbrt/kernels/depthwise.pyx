@@ -102,11 +102,11 @@ cdef inline void convolve_vector(const Depthwise* plan, const Work* work, Py_ssi
         sums[output] = load(work.bias + channel)
     for line in range(work.line_count):
         if size:
-            sum_neighbours(sums, axis, work.lines[line].data + channel, weights + work.lines[line].weights, start, lanes,
-                           size, stride, careful)
+            sum_neighbours(sums, axis, work.lines[line].data + channel, weights + work.lines[line].weights, start,
+                           lanes, size, stride, careful)
         else:
-            sum_any_window(sums, axis, work.lines[line].data + channel, weights + work.lines[line].weights, start, lanes,
-                           careful)
+            sum_any_window(sums, axis, work.lines[line].data + channel, weights + work.lines[line].weights, start,
+                           lanes, careful)
     if work.addend != NULL:
         for output in range(RUN):
             if output < count:

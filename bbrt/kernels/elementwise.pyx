@@ -178,7 +178,8 @@ cdef Failure run_chain_on_block(const Chain* chain, const Call* call, Workspace*
         return run_chain(chain, call, workspace, first_row * width, (first_row + rows) * width)
     for row in range(first_row, first_row + rows):
         if failure == NULL:
-            failure = run_chain(chain, call, workspace, row * width + first_column, row * width + first_column + columns)
+            failure = run_chain(chain, call, workspace, row * width + first_column,
+                                row * width + first_column + columns)
     return failure
 
 

@@ -55,8 +55,10 @@ cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const
 cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
                      word* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
                      Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef word[::1] target = borrow(target_data, (rows - 1) * target_row_stride + (columns - 1) * target_column_stride + 1)
-    cdef word[::1] source = borrow(source_data, (rows - 1) * source_row_stride + (columns - 1) * source_column_stride + 1)
+    cdef word[::1] target = borrow(
+        target_data, (rows - 1) * target_row_stride + (columns - 1) * target_column_stride + 1)
+    cdef word[::1] source = borrow(
+        source_data, (rows - 1) * source_row_stride + (columns - 1) * source_column_stride + 1)
     cdef Py_ssize_t row, column
     cdef word value
     if target_column_stride == 1 and source_column_stride == 0:

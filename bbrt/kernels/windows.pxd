@@ -38,7 +38,8 @@ cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil
     if (not 1 <= spatial <= AXES or call.outputs.rank != x.rank or call.outputs.shape[0] != x.shape[0]
             or call.parameter_count < 2 + windows.parameters):
         return False
-    windows.images, windows.image_step, windows.channels, windows.taps = x.shape[0], x.strides[0], x.shape[x.rank - 1], 1
+    windows.images, windows.image_step = x.shape[0], x.strides[0]
+    windows.channels, windows.taps = x.shape[x.rank - 1], 1
     for index in range(AXES):
         axis, own = &windows.axes[index], index - AXES + spatial
         axis[0] = Axis(1, 0, 1, 1, 1, 1, 0)

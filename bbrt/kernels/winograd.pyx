@@ -103,7 +103,8 @@ cdef Failure prepare(Call* call) noexcept nogil:
     plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
     plan.columns = min(ceiling_divide(finish.columns, PANEL) * PANEL, <Py_ssize_t>TASK_COLUMNS)
     depth, vectors = plan.segments * plan.channels, ceiling_divide(finish.columns, LANES)
-    unit_tiles, bands = plan.tilings[0].spacing * plan.tilings[1].spacing, plan.direct.windows.images * plan.tilings[0].units
+    unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
+    bands = plan.direct.windows.images * plan.tilings[0].units
     units = min(max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), 48), <Py_ssize_t>MAX_TILES) // unit_tiles
     plan.block[1] = even_share(plan.tilings[1].units, units)
     plan.block[0] = even_share(bands, units // plan.block[1])
@@ -111,7 +112,8 @@ cdef Failure prepare(Call* call) noexcept nogil:
     blocks = ceiling_divide(bands, plan.block[0]) * plan.blocks_across
     # In vector multiply-adds. Transforming a vector and moving it through the cache costs about five.
     tiles = bands * plan.tilings[1].units * unit_tiles
-    operations = plan.points * (<double>depth * vectors * (tiles + 5 * blocks) + 5.0 * tiles * (depth // LANES + vectors))
+    operations = plan.points * (<double>depth * vectors * (tiles + 5 * blocks)
+                                + 5.0 * tiles * (depth // LANES + vectors))
     if operations * 1.15 > call.flops / 2 / finish.columns * vectors:
         plan.points = 0
         return NULL
@@ -133,7 +135,8 @@ cdef void list_tiles(const Winograd* plan, Block* block, Py_ssize_t number) noex
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Tiling* tilings = &plan.tilings[0]
     cdef Py_ssize_t band, image, unit, top, left, y, x
-    block.begin[0], block.begin[1] = number // plan.blocks_across * plan.block[0], number % plan.blocks_across * plan.block[1]
+    block.begin[0] = number // plan.blocks_across * plan.block[0]
+    block.begin[1] = number % plan.blocks_across * plan.block[1]
     block.end[0] = min(block.begin[0] + plan.block[0], plan.direct.windows.images * tilings[0].units)
     block.end[1] = min(block.begin[1] + plan.block[1], tilings[1].units)
     block.count = 0
@@ -247,13 +250,14 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
                             Py_ssize_t count, int row) noexcept nogil:
     """`weights` is a panel, from the first of `count` channels on."""
     cdef const Axis* axes = &plan.direct.windows.axes[1]
-    cdef Py_ssize_t tap_stride = plan.direct.windows.channels * PANEL, stride = filter_stride(plan), along, across
+    cdef Py_ssize_t tap_stride = plan.direct.windows.channels * PANEL, stride = filter_stride(plan), along, across, tap
     cdef const float* taps[9]
     cdef int index
     count *= PANEL_VECTORS
     for index in range(9 if plan.points == SQUARE else plan.size):
         along, across = segment % plan.pieces * plan.size + index, segment // plan.pieces
-        taps[index] = weights + (across * axes[1].size + along if plan.along else along * axes[1].size + across) * tap_stride
+        tap = across * axes[1].size + along if plan.along else along * axes[1].size + across
+        taps[index] = weights + tap * tap_stride
         if plan.points == LINE and along >= axes[plan.along].size:
             taps[index] = NULL
     for index in range(6):  # unrolled, so that each call has constants
@@ -263,7 +267,8 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
             transform_panel(target, stride, taps, count, index, -1)
 
 
-cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns) noexcept nogil:
+cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights,
+                          Py_ssize_t columns) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
     cdef Py_ssize_t segment, chunk, first, panel, tile, size = even_share(channels, CHUNK)
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE

@@ -69,7 +69,8 @@ def test_carried_value_grows():
 
 def test_carried_values_swap_until_a_condition_fails():
     model = parse("""(float a, float b) => (p, q, all) <bool go = {1}, float top = {100}> {
-        p, q, all = Loop("", go, a, b) <body = f (int64 i, bool c, float u, float v) => (bool d, float v2, float w, float s) {
+        p, q, all = Loop("", go, a, b) <body = f (int64 i, bool c, float u, float v)
+            => (bool d, float v2, float w, float s) {
             w = Add(u, v)
             v2 = Identity(v)
             s = Identity(u)

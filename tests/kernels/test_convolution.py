@@ -35,7 +35,9 @@ def windows(draw, sizes=(1, 2, 3, 3, 5, 7), slack=21):
     return kernel, lengths, dict(strides=each(1, 1, 2, 3), dilations=dilations, pads=each(0, 1, 2) + each(0, 1, 4))
 
 
-GROUPS = st.sampled_from([(1, 1, 5), (1, 3, 16), (1, 33, 70), (3, 2, 5), (19, 1, 1), (32, 1, 1), (4, 1, 2)])
+GROUPS = st.sampled_from(
+    [(1, 1, 5), (1, 3, 16), (1, 33, 70), (1, 30, 1), (1, 17, 3), (3, 2, 5), (19, 1, 1), (32, 1, 1), (4, 1, 2)]
+)
 
 
 @settings(max_examples=120, deadline=None, derandomize=True)

@@ -24,7 +24,8 @@ RELATIVE_BOUNDS = {
     "SIGMOID": (sigmoid, 5e-7),
 }
 RARE = {name.upper().replace("ARC", "A"): getattr(np, name) for name in (
-    "expm1", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh",
+    "expm1", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh",
+    "arctanh",
 )}  # fmt: skip
 # These multiply x by a gate between 0 and 1, and the bound is on that gate's absolute error.
 GATES = {

@@ -25,9 +25,9 @@ def window_shape(x: Value, weights: Value, kernel_shape: Sequence[int] | None) -
     return same_shape(weights.shape[2:], kernel_shape or weights.shape[2:], "the weights' window and kernel_shape")
 
 
-def _operands(x: Value, weights: Value, bias: Value | None, channels: Dim) -> list[Value]:
+def _operands(x: Value, weights: Value, bias: Value | None, channels: Dim) -> tuple[Value, Value, Value]:
     bias = reshape(bias, [bias.size]) if bias else full([channels], 0, x.element)
-    return [widened(value) for value in (channels_last(x), window_first(weights), bias)]
+    return widened(channels_last(x)), widened(window_first(weights)), widened(bias)
 
 
 @operator

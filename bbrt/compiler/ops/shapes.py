@@ -184,7 +184,8 @@ def DepthToSpace(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 @operator
 def SpaceToDepth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require(x.rank == 4 and mode in ("DCR", "CRD"), "expected rank 4 and DCR or CRD, found {0} and {1}", x, mode)
-    batch, channels, height, width = *x.shape[:2], *(_divided(size, blocksize) for size in x.shape[2:])
+    batch, channels = x.shape[:2]
+    height, width = (_divided(size, blocksize) for size in x.shape[2:])
     blocks = reshape(x, (batch, channels, height, blocksize, width, blocksize))
     moved = transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return reshape(moved, (batch, channels * blocksize**2, height, width))

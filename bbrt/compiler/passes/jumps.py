@@ -85,13 +85,15 @@ def place_looped(placer: Placer, node: Node, body: Graph, varying: Places, trips
     item_sizes = [(symbol, index - count, axis - 1) for symbol, index, axis in varying if index >= count]
     started = fresh_symbol("the loop's iterations")
 
-    def carry(values: Sequence[View], sizes: list[tuple[Symbol, Dim]]) -> None:
+    def carry(values: Sequence[View], sizes: Sequence[tuple[Symbol, Dim]]) -> None:
         for index, (view, target) in enumerate(zip(values, carried)):
             if index in variables:
                 _assign(placer, view, target)
             else:
                 placer.copy(view, target)
-        _set_sizes(placer, sizes + [(s, values[index + 1].shape[axis]) for s, index, axis in varying if index < count])
+        _set_sizes(
+            placer, [*sizes] + [(s, values[index + 1].shape[axis]) for s, index, axis in varying if index < count]
+        )
 
     carry(initial, [(symbol, 0) for symbol, _, _ in item_sizes] + [(started, 0)] * bool(item_sizes))
     symbols = [started, *(symbol for symbol, _, _ in varying)]

@@ -1,9 +1,10 @@
-"""Convolution, channels-last: inputs are [batch, spatial..., channels], weights [window..., inputs of a group, outputs]."""
+"""Convolution. Inputs are [batch, spatial..., channels], and weights [window..., inputs of a group, outputs]."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from bbrt.compiler import dims
 from bbrt.compiler.building import options, primitive
@@ -11,7 +12,7 @@ from bbrt.compiler.checks import require, same_element, same_size
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.packing import panels
+from bbrt.compiler.packing import PANEL, panels
 from bbrt.compiler.primitives.products import bfloat_operands, dense, finishing_kernel, matmul, suits_bfloats
 from bbrt.compiler.primitives.views import (
     broadcast_to,
@@ -56,10 +57,29 @@ def taps_of(x: Value, windows: Sequence[Window]) -> list[Value]:
     return taps
 
 
+def _is_narrow(weights: Value, window: Window) -> bool:
+    few_channels = weights.constant is not None and weights.constant.shape[-1] in range(1, PANEL // 4 + 1)
+    deep = dims.is_at_most(4 * PANEL, dims.product(weights.shape[:-1]))
+    return few_channels and deep and window.dilation == 1 and window.size > 2 * window.stride
+
+
+def _several_at_once(x: Value, weights: Value, bias: Value, windows: Sequence[Window]) -> Value:
+    """Few output channels leave most of a vector idle, so neighbouring outputs become channels of one wider window."""
+    last, axis = windows[-1], len(windows) - 1
+    factor: Any = PANEL // weights.shape[-1]
+    count = last.positions(x.shape[-2])
+    shifts = [(phase * last.stride, (factor - 1 - phase) * last.stride) for phase in range(factor)]
+    shifted = concatenate(*(padded_with_zeros(weights, axis, *shift) for shift in shifts), axis=weights.rank - 1)
+    extra = (factor - 1) * last.stride
+    wider = last._replace(size=last.size + extra, stride=factor * last.stride, after=last.after + extra)
+    y = convolved(x, shifted, concatenate(*[bias] * factor, axis=0), windows=(*windows[:-1], wider), groups=1)
+    return slice_axis(reshape(y, (*y.shape[:-2], y.shape[-2] * factor, bias.size)), -2, 0, count)
+
+
 @primitive(_convolved_type)
 def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int) -> Value:
     result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
-    *window, group_inputs, channels = weights.shape
+    group_inputs, channels = weights.shape[-2:]
     on_kernels = x.element == FLOAT32 and len(windows) <= KERNEL_AXES
     if on_kernels and groups > 1 and group_inputs == 1:
         pixels = reshape(x, (*x.shape, 1))
@@ -76,6 +96,8 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
     if suits_bfloats(x) and weights.constant is not None:
         operands = bfloat_operands(x, weights)
         return finishing_kernel("packed.convolve_bfloats", *operands, bias, result, window_parameters(windows))
+    if options().optimize and _is_narrow(weights, windows[-1]):
+        return _several_at_once(x, weights, bias, windows)
     wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(group_inputs, channels))
     overlapping = any(each.size > 1 == each.stride for each in windows)
     name = "winograd.convolve" if wide and overlapping and options().optimize else "convolution.direct"
@@ -111,7 +133,7 @@ def _taps(window: Window) -> int:
 
 
 def convolve_transposed(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
-    """Weights are [window..., outputs of a group, inputs]. A window's padding is cut from the result, or added if negative.
+    """Weights are [window..., outputs of a group, inputs]. Padding is cut from the result, or added if negative.
 
     Outputs that are a stride apart use the same taps, so this is a plain convolution with a set of channels per phase.
     """

@@ -23,7 +23,7 @@ class Window(NamedTuple):
     def reach(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, length: Dim, ceil_mode: bool = False) -> Dim:
+    def positions(self, length: Dim, ceil_mode: bool = False) -> Dim:
         """How many windows an axis of this length gives."""
         slack = length + self.before + self.after - self.reach
         count = slack // self.stride + 1
@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
 
 def output_sizes(lengths: Sequence[Dim], windows: Sequence[Window], ceil_mode: bool = False) -> list[Dim]:
-    counts = [window.count(length, ceil_mode) for length, window in zip(lengths, windows)]
+    counts = [window.positions(length, ceil_mode) for length, window in zip(lengths, windows)]
     for length, window, count in zip(lengths, windows, counts):
         require(dims.at_most(0, count), "a window of {0} does not fit an axis of {1}", window.reach, length)
     return counts
