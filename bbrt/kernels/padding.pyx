@@ -4,7 +4,7 @@ The result is written line by line. A line is a row of cells, and a cell is all 
 a channels-last image moves whole pixels.
 """
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 
 from bbrt._kernels cimport register
 from bbrt.kernels.kernel cimport MAX_RANK, Call, Failure, Operand, ceiling_divide, mismatch
@@ -152,7 +152,7 @@ cdef void write_line(const Padding* plan, const Call* call, char* line, const Py
     line += low * plan.cell * itemsize
     source += (low - axis.before) * axis.stride * itemsize
     if high > low and plan.cell_step == 1 and axis.stride == plan.cell:
-        memcpy(line, source, (high - low) * plan.cell * itemsize)
+        memmove(line, source, (high - low) * plan.cell * itemsize)  # they overlap only in a damaged op list
     elif high > low:
         copy_matrix(line, plan.cell, 1, source, axis.stride, plan.cell_step, high - low, plan.cell, itemsize)
 

@@ -33,7 +33,7 @@ def _hash(value: Any) -> str:
 def _python_files(folder: str) -> Iterator[tuple[str, int, int]]:
     for entry in os.scandir(folder):
         if entry.name.endswith(".py"):
-            yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+            yield entry.name, entry.stat().st_size, int(entry.stat().st_mtime)  # container images keep whole seconds
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _python_files(entry.path)
 
