@@ -36,8 +36,8 @@ def _named_constant(array: np.ndarray, name: str) -> Value:
 
 @functools.cache
 def _attribute_types(operation: Operation) -> dict[str, int]:
-    schema = schema_of(operation)
-    return {name: attribute.type.value for name, attribute in schema.attributes.items()} if schema else {}
+    schema: Any = schema_of(operation)
+    return {name: int(attribute.type) for name, attribute in schema.attributes.items()} if schema else {}
 
 
 def _check_type(attribute: AttributeProto, operation: Operation, label: str) -> None:
