@@ -7,16 +7,23 @@ from bbrt.errors import Error, InputError, ModelError, RunError, Timeout
 
 if TYPE_CHECKING:
     from bbrt import op as op
+    from bbrt import random as random
     from bbrt.compiler import infer_shapes as infer_shapes
     from bbrt.runtime.loading import compile as compile
     from bbrt.runtime.loading import load as load
     from bbrt.runtime.model import Model as Model
+    from bbrt.tracing.control import cond as cond
+    from bbrt.tracing.control import scan as scan
+    from bbrt.tracing.control import while_loop as while_loop
     from bbrt.tracing.errors import TraceError as TraceError
+    from bbrt.tracing.folding import reduce as reduce
+    from bbrt.tracing.folding import sort as sort
     from bbrt.tracing.imported import from_onnx as from_onnx
     from bbrt.tracing.jitting import asarray as asarray
     from bbrt.tracing.jitting import jit as jit
     from bbrt.tracing.modules import module as module
     from bbrt.tracing.modules import trace as trace
+    from bbrt.tracing.numpy.triangular import solve_triangular as solve_triangular
     from bbrt.tracing.slots import Slot as Slot
     from bbrt.tracing.specs import boolean as boolean
     from bbrt.tracing.specs import f16 as f16
@@ -30,6 +37,9 @@ if TYPE_CHECKING:
     from bbrt.tracing.specs import u16 as u16
     from bbrt.tracing.specs import u32 as u32
     from bbrt.tracing.specs import u64 as u64
+    from bbrt.tracing.transforms import grad as grad
+    from bbrt.tracing.transforms import value_and_grad as value_and_grad
+    from bbrt.tracing.transforms import vmap as vmap
 
 __version__ = "0.1.0"
 
@@ -46,8 +56,12 @@ _HOMES = {
     **dict.fromkeys(
         ["boolean", "f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"], "bbrt.tracing.specs"
     ),
+    **dict.fromkeys(["cond", "scan", "while_loop"], "bbrt.tracing.control"),
+    **dict.fromkeys(["reduce", "sort"], "bbrt.tracing.folding"),
+    **dict.fromkeys(["grad", "value_and_grad", "vmap"], "bbrt.tracing.transforms"),
+    "solve_triangular": "bbrt.tracing.numpy.triangular",
 }
-_MODULES = ("op",)
+_MODULES = ("op", "random")
 __all__ = ["Error", "InputError", "ModelError", "RunError", "Timeout", *_HOMES, *_MODULES]
 
 

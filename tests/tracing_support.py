@@ -35,3 +35,38 @@ def like_numpy(function, *arrays, expected=None, open_axes=(False, True), with_p
         same(found, expected, tolerance)
     if with_peer:
         same(peer(model, feed), expected, tolerance)
+
+
+def check_gradient(function, *arrays, open_axes=False, step=1e-6, tolerance=1e-6):
+    """Compares the gradient of a random projection of the results with central differences along random directions."""
+    random = np.random.default_rng(0)
+    forward = bbrt.jit(function)
+    weights = [random.standard_normal(y.shape).astype(y.dtype) for y in leaves(forward(*arrays))]
+
+    def projected(results):
+        return sum((y * weight).sum() for y, weight in zip(leaves(results), weights))
+
+    def gradients(*inputs):
+        return bbrt.grad(lambda inputs: projected(function(*inputs)))(inputs)
+
+    _, _, found = run_traced(gradients, arrays, open_axes)
+    for index, (x, gradient) in enumerate(zip(arrays, found, strict=True)):
+        assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+        for _ in range(2):
+            direction = random.standard_normal(x.shape).astype(x.dtype)
+            ends = [forward(*arrays[:index], x + sign * step * direction, *arrays[index + 1 :]) for sign in (1, -1)]
+            expected = (projected(ends[0]) - projected(ends[1])) / (2 * step)
+            scale = 1 + np.linalg.norm(gradient)
+            np.testing.assert_allclose((gradient * direction).sum(), expected, rtol=0, atol=tolerance * scale)
+
+
+def check_vmap(function, *arrays, looped=False, tolerance=1e-5):
+    """Compares with a plain loop, mapping over each argument alone and over all."""
+    forward = bbrt.jit(function)
+    for mapped in dict.fromkeys([*((index,) for index in range(len(arrays))), tuple(range(len(arrays)))]):
+        entries = [[x * scale if index in mapped else x for index, x in enumerate(arrays)] for scale in (1, 0.75, 1.25)]
+        stacks = [np.stack(column) if index in mapped else column[0] for index, column in enumerate(zip(*entries))]
+        batched = bbrt.jit(bbrt.vmap(function, [0 if index in mapped else None for index in range(len(arrays))]))
+        expected = map_leaves(lambda *results: np.stack(results), *(forward(*entry) for entry in entries))
+        same(batched(*stacks), expected, tolerance)
+        assert looped or "loop" not in next(iter(batched.compiled.values()))[0].program.kernels

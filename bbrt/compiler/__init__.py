@@ -14,6 +14,7 @@ from bbrt.compiler.options import Options
 from bbrt.compiler.passes.captures import lift_captures
 from bbrt.compiler.passes.expand import expand
 from bbrt.compiler.passes.fuse import fuse
+from bbrt.compiler.passes.gradients import attach_gradient_bodies
 from bbrt.compiler.passes.implement import implement
 from bbrt.compiler.passes.inline import inline_functions
 from bbrt.compiler.passes.layouts import choose_layouts
@@ -53,6 +54,7 @@ def prepare(source: Source) -> Graph:
     inline_functions(graph, importer)
     expand(graph)
     lift_captures(graph)
+    attach_gradient_bodies(graph)
     return graph
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from bbrt.compiler.building import building
 from bbrt.compiler.elements import element_of
 from bbrt.compiler.ir import Value
 from bbrt.tracing.bundles import leaves
+from bbrt.tracing.control import cond
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import also_outside_traces
-from bbrt.tracing.recording import Scope, current, inner_scope, record, traced
+from bbrt.tracing.recording import current, inner_scope, record, traced
 from bbrt.tracing.values import Traced
 
 Option, Kind = OpSchema.FormalParameterOption, OpSchema.AttrType
@@ -94,6 +94,8 @@ def _call(name: str, /, *given: Any, outputs: int | None = None, **keywords: Any
             inputs += [None] * (position - len(inputs)) + [keywords.pop(formal.name)]
     keywords = {key: item for key, item in keywords.items() if item is not None}
     schema = _schema_for(name, inputs, keywords)
+    if name == "If":  # the compiler passes over an arm that cannot run, but both must be written
+        return cond(*inputs, keywords.get("then_branch"), keywords.get("else_branch"))
     operands, attributes, bodies = _operands(schema, inputs), {}, {}
 
     def body(key: str, *values: Value) -> list[Value]:
@@ -111,23 +113,9 @@ def _call(name: str, /, *given: Any, outputs: int | None = None, **keywords: Any
             attributes[key] = _CONVERSIONS.get(kind, lambda same: same)(item)
         except (AttributeError, TypeError, ValueError):
             raise TraceError(f"the attribute {key} of {name} is of type {kind.name}; found {item!r}") from None
-    if name == "If":  # the compiler passes over an arm that cannot run, but both are written
-        attributes |= {key: _traced_arm(keywords[key]) for key in bodies}
-        bodies = {key: functools.partial(_results, attributes[key]) for key in bodies}
-        outputs = outputs or len(attributes["then_branch"].outputs)
     count = outputs or _output_count(schema, operands, attributes)
     results = record(name, operands, attributes, count, domain=schema.domain, bodies=bodies)
     return results[0] if count == 1 else tuple(results)
-
-
-def _traced_arm(function: Callable[[], Any]) -> Scope:
-    with building(), inner_scope() as scope:
-        scope.finish(leaves(function()))
-    return scope
-
-
-def _results(scope: Scope) -> list[Value]:
-    return [output.value for output in scope.outputs]
 
 
 def function_for(name: str) -> Callable[..., Any]:

@@ -127,10 +127,11 @@ def tracing() -> Iterator[Trace]:
 
 
 @contextlib.contextmanager
-def inner_scope(module: str = "") -> Iterator[Scope]:
+def inner_scope(module: str = "", resumed: Scope | None = None) -> Iterator[Scope]:
     trace = current()
     outer, path = trace.scope, trace.path
-    scope = trace.scope = Scope(trace)
+    scope = trace.scope = resumed or Scope(trace)
+    scope.is_open = True
     trace.path += (module,) if module else ()
     try:
         yield scope

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from bbrt.compiler import dims
 from bbrt.compiler.building import builder, building, each_output, given_types, primitive
@@ -10,7 +11,7 @@ from bbrt.compiler.checks import require, requirement, same_size
 from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.elements import BOOL, INT64, OBJECT
-from bbrt.compiler.ir import Graph, Type, Value
+from bbrt.compiler.ir import Graph, Node, Type, Value
 from bbrt.compiler.passes.captures import lift
 from bbrt.compiler.primitives.objects import covering, pack
 from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
@@ -36,17 +37,37 @@ def subgraph(function: Body, types: Sequence[Type] = ()) -> Graph:
     return lift(Graph(inputs, inner.nodes, outputs))
 
 
+def with_inputs(node: Node, values: Mapping[Value, Value]) -> tuple[list[Value], dict[str, Any]]:
+    """A recorded node's inputs and attributes, with what it reads replaced as `values` says."""
+    attributes = dict(node.attributes)
+    for name, body in node.attributes.items():
+        if isinstance(body, Graph):
+            captures = [(values.get(outer, outer), inner) for outer, inner in body.captures]
+            attributes[name] = Graph(body.inputs, body.nodes, body.outputs, captures)
+    return [values.get(value, value) for value in node.inputs], attributes
+
+
+def replay(node: Node, values: Mapping[Value, Value]) -> list[Value]:
+    """Builds a recorded node again. Its bodies are built again too, since passes change a body in place."""
+    inputs, attributes = with_inputs(node, values)
+    for name, body in attributes.items():
+        if isinstance(body, Graph):
+            attributes[name] = copied(body)
+    return each_output(node.op(*inputs, **attributes))
+
+
+def copied(graph: Graph) -> Graph:
+    return subgraph(lambda *inputs: inline(graph, inputs), [value.type for value in graph.inputs])
+
+
 def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     """Builds a recorded graph's nodes again, on inputs of the same types."""
     values = dict(zip(graph.inputs, inputs, strict=True)) | {inner: outer for outer, inner in graph.captures}
+    own = builder().sources
     for node in graph.nodes:
-        attributes = dict(node.attributes)
-        for name, body in node.attributes.items():
-            if isinstance(body, Graph):
-                captures = [(values.get(outer, outer), inner) for outer, inner in body.captures]
-                attributes[name] = Graph(body.inputs, body.nodes, body.outputs, captures)
-        results = node.op(*(values.get(value, value) for value in node.inputs), **attributes)
-        values.update(zip(node.outputs, each_output(results)))
+        builder().sources = node.sources
+        values.update(zip(node.outputs, replay(node, values)))
+    builder().sources = own
     return [values.get(value, value) for value in graph.outputs]
 
 

@@ -43,7 +43,7 @@ class Table(NamedTuple):
     outside: Value  # [position]
 
 
-def _table(length: Dim, stretching: Stretching, method: Method, numbers: Sequence[Value] = ()) -> Table:
+def table_of(length: Dim, stretching: Stretching, method: Method, numbers: Sequence[Value] = ()) -> Table:
     factor, *crop = [reshape(number, [1]) for number in numbers] or [constant(1, FLOAT32), constant([0, 1], FLOAT64)]
     taps: Dim = 1 << MODES.index(method.mode)
     if method.antialias and method.mode != "nearest":
@@ -64,7 +64,7 @@ def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Valu
     shape = replaced(x.shape, axis, across.indices.shape[0])
     if axis == 0:
         return reshape(_resize_pair(with_rank(x, x.rank + 1), 1, None, across), shape)
-    down = down or _table(x.shape[axis - 1], Stretching(x.shape[axis - 1]), Method())
+    down = down or table_of(x.shape[axis - 1], Stretching(x.shape[axis - 1]), Method())
     shape = replaced(shape, axis - 1, down.indices.shape[0])
     channels = [dims.product(x.shape[axis + 1 :])] if axis < x.rank - 1 else []
     inputs = [reshape(x, [*x.shape[: axis + 1], *channels]), down.indices, down.weights, across.indices, across.weights]
@@ -84,7 +84,7 @@ def resized(x: Value, *numbers: Value, axes: Sequence[int], stretchings: Sequenc
     Each axis has three `numbers`, of one element and of x's rank: a float32 factor, and a crop's float64 start and end.
     """
     tables = {
-        axis: _table(x.shape[axis], stretching, method, numbers[3 * index : 3 * index + 3])
+        axis: table_of(x.shape[axis], stretching, method, numbers[3 * index : 3 * index + 3])
         for index, (axis, stretching) in enumerate(zip(axes, stretchings))
     }
     waiting = dict(sorted(tables.items()))
