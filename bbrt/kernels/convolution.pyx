@@ -6,9 +6,8 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from bbrt._kernels cimport register
-from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport TASK_COLUMNS, aim, floats_variant, prepare_finish
-from bbrt.kernels.kernel cimport Operand, borrow, ceiling_divide, floats, last_size, mismatch
+from bbrt.kernels.finish cimport floats_variant, prepare_finish, run_blocks
+from bbrt.kernels.kernel cimport Operand, borrow, ceiling_divide, last_size, mismatch
 from bbrt.kernels.tile cimport PANEL, Product, start_product
 from bbrt.kernels.windows cimport AXES, Axis, input_index, is_inside, read_windows
 
@@ -82,10 +81,18 @@ cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_
         start += stride
 
 
-cdef void point_at_windows(const Convolution* plan, const float* x, Py_ssize_t first_row, Py_ssize_t rows,
-                           const float** table, float* padding) noexcept nogil:
+cdef inline float* padding_after(const Convolution* plan, const float** table) noexcept nogil:
+    """Scratch memory holds the table of rows, one segment of padding, and then the copies of border windows."""
+    return <float*>(table + plan.segments * plan.finish.block_rows)
+
+
+cdef void point_at_windows(Product* product, const Call* call, Py_ssize_t first_row) noexcept nogil:
+    cdef const Convolution* plan = <Convolution*>call.plan
+    cdef const float* x = <const float*>call.operands.data
+    cdef const float** table = product.rows
+    cdef float* padding = padding_after(plan, table)
     cdef const Axis* axes = &plan.windows.axes[0]
-    cdef Py_ssize_t row = 0, count, segment, plane_tap, line_tap, tap, plane, line
+    cdef Py_ssize_t row = 0, rows = product.row_count, count, segment, plane_tap, line_tap, tap, plane, line
     cdef Py_ssize_t column = first_row % axes[2].count, lines = first_row // axes[2].count
     cdef Py_ssize_t output_line = lines % axes[1].count, planes = lines // axes[1].count
     cdef float* spare = padding + plan.joined * plan.windows.channels
@@ -114,36 +121,16 @@ cdef void point_at_windows(const Convolution* plan, const float* x, Py_ssize_t f
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Convolution* plan = <Convolution*>call.plan
-    cdef const Finish* finish = &plan.finish
-    cdef Py_ssize_t first_row, task, tasks, column, depth = plan.joined * plan.windows.channels
-    cdef float[::1] bias = floats(&call.operands[2])
-    cdef float* padding = <float*>(scratch + plan.segments * finish.block_rows * sizeof(float*))
-    cdef uint32_t[::1] padding_words = borrow(<uint32_t*>padding, depth)
+    cdef Py_ssize_t index, depth = plan.joined * plan.windows.channels
     cdef Product product
-    cdef Workspace workspace
-    cdef Failure failure = NULL
-    for column in range(depth):
-        padding_words[column] = plan.padding
-    clear(&workspace)
     start_product(&product)
     product.rows, product.segments, product.depth = <const float**>scratch, plan.segments, depth
+    product.panels = <const float*>call.operands[1].data + plan.first_segment * depth * PANEL
     product.panel_stride = call.operands[1].shape[1] * PANEL
-    while begin < end and failure == NULL:
-        first_row, task = begin // finish.column_tasks * finish.block_rows, begin % finish.column_tasks
-        tasks = min(end - begin, finish.column_tasks - task)
-        column = task * TASK_COLUMNS
-        product.row_count = min(finish.block_rows, finish.rows - first_row)
-        product.columns = min(tasks * TASK_COLUMNS, finish.columns - column)
-        point_at_windows(plan, <const float*>call.operands.data, first_row, product.row_count, product.rows, padding)
-        product.panels = (<const float*>call.operands[1].data + column // PANEL * product.panel_stride
-                          + plan.first_segment * depth * PANEL)
-        product.bias = &bias[column]
-        aim(&product, finish, call, first_row, column)
-        finish.multiply(&product, call, column)
-        failure = run_chain_on_block(&finish.chain, call, &workspace, first_row, product.row_count, column,
-                                     product.columns)
-        begin += tasks
-    return failure
+    cdef uint32_t[::1] padding = borrow(<uint32_t*>padding_after(plan, product.rows), depth)
+    for index in range(depth):
+        padding[index] = plan.padding
+    return run_blocks(&plan.finish, call, &product, point_at_windows, begin, end)
 
 
 register("convolution.direct", prepare, run, sizeof(Convolution),

@@ -1,9 +1,8 @@
 """Rows times constant weights, packed as [panel, depth, PANEL]."""
 from bbrt._kernels cimport plan_nest, register
-from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, TASK_COLUMNS, aim, floats_variant, prepare_finish
+from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, floats_variant, prepare_finish, run_blocks
 from bbrt.kernels.kernel cimport (
-    MAX_NESTED, MAX_RANK, Operand, advance, ceiling_divide, floats, last_size, locate, mismatch,
+    MAX_NESTED, MAX_RANK, Operand, advance, ceiling_divide, last_size, locate, mismatch,
 )
 from bbrt.kernels.tile cimport PANEL, Product, start_product
 
@@ -34,40 +33,28 @@ cdef Failure prepare(Call* call) noexcept nogil:
     return prepare_panels(call, floats_variant())
 
 
-cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef const Dense* plan = <Dense*>call.plan
-    cdef const Finish* finish = &plan.finish
-    cdef float[::1] bias = floats(&call.operands[2])
-    cdef const float* rows[2 * MAX_BLOCK_ROWS]
+cdef void find_rows(Product* product, const Call* call, Py_ssize_t first_row) noexcept nogil:
+    cdef const Nest* nest = &(<Dense*>call.plan).rows
+    cdef const float* x = <const float*>call.operands.data
     cdef Py_ssize_t index[MAX_RANK]
     cdef Py_ssize_t offsets[MAX_NESTED]
-    cdef Py_ssize_t first_row, row, task, tasks, column
+    cdef Py_ssize_t row = 0, step, count, last = nest.rank - 1, stride = nest.strides[last][0]
+    locate(nest, first_row, index, offsets)
+    while row < product.row_count:
+        count = min(product.row_count - row, nest.shape[last] - index[last])
+        for step in range(count):
+            product.rows[row + step] = x + offsets[0] + step * stride
+        advance(nest, last, count, index, offsets)
+        row += count
+
+
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const float* rows[2 * MAX_BLOCK_ROWS]
     cdef Product product
-    cdef Workspace workspace
-    cdef Failure failure = NULL
-    clear(&workspace)
     start_product(&product)
-    product.rows = rows
-    product.depth = last_size(call.operands)
-    product.panel_stride = product.depth * PANEL
-    while begin < end and failure == NULL:
-        first_row, task = begin // finish.column_tasks * finish.block_rows, begin % finish.column_tasks
-        tasks = min(end - begin, finish.column_tasks - task)
-        column = task * TASK_COLUMNS
-        product.row_count = min(finish.block_rows, finish.rows - first_row)
-        product.columns = min(tasks * TASK_COLUMNS, finish.columns - column)
-        locate(&plan.rows, first_row, index, offsets)
-        for row in range(product.row_count):
-            rows[row] = <const float*>call.operands.data + offsets[0]
-            advance(&plan.rows, plan.rows.rank - 1, 1, index, offsets)
-        product.panels = <const float*>call.operands[1].data + column * product.depth
-        product.bias = &bias[column]
-        aim(&product, finish, call, first_row, column)
-        finish.multiply(&product, call, column)
-        failure = run_chain_on_block(&finish.chain, call, &workspace, first_row, product.row_count, column,
-                                     product.columns)
-        begin += tasks
-    return failure
+    product.rows, product.depth = rows, last_size(call.operands)
+    product.panels, product.panel_stride = <const float*>call.operands[1].data, product.depth * PANEL
+    return run_blocks(&(<Dense*>call.plan).finish, call, &product, find_rows, begin, end)
 
 
 register("dense.product", prepare, run, sizeof(Dense),

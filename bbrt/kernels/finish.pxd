@@ -4,7 +4,7 @@ Their operands are (x, weights, bias, addend, chain inputs...) -> y, and their p
 chain steps...). An addend of rank 0 stands for none. A variant for other weights than float32 may add its own inputs
 and parameters, just before the chain's.
 """
-from bbrt.kernels.elementwise cimport Chain, prepare_chain
+from bbrt.kernels.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain_on_block
 from bbrt.kernels.kernel cimport (
     Call, Failure, Operand, ceiling_divide, floats, last_size, mismatch, real_parameter, row_stride_of, same_shape,
 )
@@ -18,6 +18,7 @@ cdef enum:
 
 # Computes a product that is aimed at the output from `column` on.
 ctypedef void (*Multiply)(Product* product, const Call* call, Py_ssize_t column) noexcept nogil
+ctypedef void (*FindRows)(Product* product, const Call* call, Py_ssize_t first_row) noexcept nogil
 
 cdef struct Variant:
     Multiply multiply
@@ -63,12 +64,28 @@ cdef inline Failure prepare_finish(Finish* finish, Call* call, Variant variant, 
     return prepare_chain(&finish.chain, call, 4 + variant.inputs, 2 + own_parameters + variant.parameters)
 
 
-cdef inline void aim(Product* product, const Finish* finish, const Call* call, Py_ssize_t row,
-                     Py_ssize_t column) noexcept nogil:
-    """Points a product's output, addend and clamp at a block."""
-    product.output = &floats(call.outputs)[row * finish.output_stride + column]
-    product.output_stride = finish.output_stride
+cdef inline Failure run_blocks(const Finish* finish, const Call* call, Product* product, FindRows find_rows,
+                               Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """Runs tasks. `product` comes with its depth, its first panel, and room for `find_rows` to write its rows."""
+    cdef const float* panels = product.panels
+    cdef Py_ssize_t row, task, tasks, column
+    cdef Workspace workspace
+    cdef Failure failure = NULL
+    clear(&workspace)
+    product.output_stride, product.addend_stride = finish.output_stride, finish.addend_stride
     product.low, product.high = <float>real_parameter(call, 0), <float>real_parameter(call, 1)
-    if finish.addend_stride >= 0:
-        product.addend = &floats(&call.operands[3])[row * finish.addend_stride + column]
-        product.addend_stride = finish.addend_stride
+    while begin < end and failure == NULL:
+        row, task = begin // finish.column_tasks * finish.block_rows, begin % finish.column_tasks
+        tasks, column = min(end - begin, finish.column_tasks - task), task * TASK_COLUMNS
+        product.row_count = min(finish.block_rows, finish.rows - row)
+        product.columns = min(tasks * TASK_COLUMNS, finish.columns - column)
+        product.panels = panels + column // PANEL * product.panel_stride
+        product.bias = &floats(&call.operands[2])[column]
+        product.output = &floats(call.outputs)[row * finish.output_stride + column]
+        if finish.addend_stride >= 0:
+            product.addend = &floats(&call.operands[3])[row * finish.addend_stride + column]
+        find_rows(product, call, row)
+        finish.multiply(product, call, column)
+        failure = run_chain_on_block(&finish.chain, call, &workspace, row, product.row_count, column, product.columns)
+        begin += tasks
+    return failure
