@@ -72,7 +72,9 @@ def _operands(schema: OpSchema, inputs: Sequence[Any]) -> list[Traced | None]:
     for position, (formal, value) in enumerate(zip(formals, values)):
         if value is not None and loose[position]:
             wants_float = value.dtype.kind == "f" or "tensor(int64)" not in formal.types
-            dtype = typed.get(formal.type_str, np.float32 if wants_float and "tensor(float)" in formal.types else None)
+            dtype: Any = typed.get(
+                formal.type_str, np.float32 if wants_float and "tensor(float)" in formal.types else None
+            )
             if value.dtype.kind == "f" and value.value.size == 0 and dtype is None:
                 dtype = np.int64
             values[position] = traced(value if isinstance(inputs[position], Traced) else inputs[position], dtype)
@@ -105,7 +107,7 @@ def _call(name: str, /, *given: Any, outputs: int | None = None, **keywords: Any
         return [output.value for output in scope.outputs]
 
     for key, item in keywords.items():
-        kind = schema.attributes[key].type
+        kind: Any = schema.attributes[key].type
         if kind == Kind.GRAPH:
             bodies[key] = functools.partial(body, key)
             continue
@@ -128,7 +130,7 @@ _HINTS = {"INT": "int", "FLOAT": "float", "STRING": "str", "GRAPH": "Callable[..
 _HINTS |= {f"{kind}S": f"Sequence[{_HINTS[kind]}]" for kind in ("INT", "FLOAT", "STRING")}
 
 
-def _stub(schema: OpSchema) -> str:
+def _stub(schema: Any) -> str:
     forms = {Option.Single: "{}: Any", Option.Optional: "{}: Any = None", Option.Variadic: "*{}: Any"}
     parameters: list[str] = []
     for each in schema.inputs:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.dims import Dim, Symbol
+from bbrt.compiler.dims import Symbol
 from bbrt.compiler.ir import Type
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.errors import TraceError
@@ -59,7 +59,7 @@ class Slot:
         ]
         labels = dict.fromkeys(size for spec in specs for size in spec.shape if isinstance(size, str))
         given = {label: trace.sizes[label] for label in labels if label in trace.sizes}
-        sizes: dict[Any, Dim] = {label: Symbol(label).size for label in labels}
+        sizes: dict[Any, Any] = {label: Symbol(label).size for label in labels}
         sizes |= {label: value.value.shape[axis] for label, (value, axis) in given.items()}
         attributes = {
             "slot": self.name,
@@ -71,6 +71,6 @@ class Slot:
             "sizes": list(given),
         }
         inputs = [*operands, *(np.size(value, axis) for value, axis in given.values())]  # type: ignore[arg-type]
-        types = [Type(spec.element, [sizes.get(size, size) for size in spec.shape]) for spec in specs]  # type: ignore[misc]
+        types = [Type(spec.element, [sizes.get(size, size) for size in spec.shape]) for spec in specs]
         attributes = {name: item for name, item in attributes.items() if item}
         return rebuild(self.returns, record_node("Slot", inputs, types, attributes, effect=True))

@@ -38,6 +38,9 @@ class Spec:
 class Element:
     dtype: np.dtype  # NumPy looks for this attribute, so `x.astype(f32)` works
 
+    def __repr__(self) -> str:
+        return f"{self.dtype} without a shape"
+
     def __getitem__(self, sizes: Any) -> Spec:
         sizes = sizes if isinstance(sizes, tuple) else (sizes,)
         shape = tuple(int(size) if isinstance(size, np.integer) else size for size in sizes)

@@ -14,6 +14,7 @@ from bbrt.compiler.ir import Type, Value
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import also_outside_traces
+from bbrt.tracing.numpy.shapes import moveaxis
 from bbrt.tracing.recording import inner_scope, record_node, traced
 
 Function = Callable[..., Any]
@@ -93,7 +94,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     def call(*arguments: Any, **keywords: Any) -> Any:
         given = leaves(arguments)
         axes = {index: axis for index, axis in enumerate(_axis_of_each(in_axes, arguments)) if axis is not None}
-        inputs: list[Any] = [np.moveaxis(traced(given[index]), axis, 0) for index, axis in axes.items()]  # type: ignore[call-overload]
+        inputs = [moveaxis(traced(given[index]), axis, 0) for index, axis in axes.items()]
         sizes = [each.value.shape[0] for each in inputs]
         if not sizes or any(dims.equal(size, sizes[0]) == 0 for size in sizes):
             raise TraceError(f"vmap needs mapped axes of one size; found the sizes {sizes}")
@@ -103,9 +104,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             result = function(*rebuild(arguments, given), **keywords)
             body.finish(leaves(result))
         types = [Type(each.value.element, (sizes[0], *each.value.shape)) for each in body.outputs]
-        stacks: list[Any] = record_node("Vmap", inputs, types, {"body": body})
-        return rebuild(
-            result, [np.moveaxis(each, 0, axis) for each, axis in zip(stacks, _axis_of_each(out_axes, result))]
-        )  # type: ignore[arg-type]
+        stacks = record_node("Vmap", inputs, types, {"body": body})
+        return rebuild(result, [moveaxis(each, 0, axis) for each, axis in zip(stacks, _axis_of_each(out_axes, result))])
 
     return call

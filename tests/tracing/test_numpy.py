@@ -73,6 +73,10 @@ def test_functions_have_numpys_meaning(text):
     like_numpy(eval(f"lambda x, v, m, k: ({text})"), X, V, M, K)
 
 
+def test_integers_compare_by_value():
+    like_numpy(lambda x: (x == 300, x > -300, x < 1), np.arange(3, dtype=np.int8))
+
+
 def test_updates():
     def changed(index, items, ufunc=None):
         copy = X.copy()

@@ -41,13 +41,12 @@ def Slot(
         for value, (element, shape) in zip(values, types, strict=True):
             fits = (value.element, value.rank) == (element, len(shape))
             require(fits, "slot {0} returns {1}, but its filling gives {2}", repr(slot), Type(element, shape), value)
-            for size, found in zip(shape, value.shape):
-                wanted = named.setdefault(size, found) if isinstance(size, str) else size
-                same_size(wanted, found, f"a size that slot {slot!r} returns and the one that its filling gives")
+            for size, given in zip(shape, value.shape):
+                wanted = named.setdefault(size, given) if isinstance(size, str) else size
+                same_size(wanted, given, f"a size that slot {slot!r} returns and the one that its filling gives")
         return values
 
-    found = list(dict.fromkeys(size for _, shape in types for size in shape if isinstance(size, str)).keys() - named)
-    found.sort()
+    found = sorted({size for _, shape in types for size in shape if isinstance(size, str)} - named.keys())
 
     def typed() -> list[Type]:
         return [Type(element, [named.get(size, size) for size in shape]) for element, shape in types]

@@ -69,6 +69,6 @@ def _solved_type(a: Value, b: Value, *, lower: bool) -> Type:
 @primitive(_solved_type)
 def solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
     """The x with a @ x = b. Only one triangle of `a` is read."""
-    shape = _solved_type(a, b, lower=lower).shape
-    operands = (_stacked(broadcast_to(x, (*shape[:-2], *x.shape[-2:]))) for x in (a, b))
-    return cast(reshape(_solve(*operands, lower=lower), shape), a.element)
+    element, shape, _ = _solved_type(a, b, lower=lower)
+    a, b = (_stacked(broadcast_to(x, (*shape[:-2], *x.shape[-2:]))) for x in (a, b))
+    return cast(reshape(_solve(a, b, lower), shape), element)

@@ -165,7 +165,7 @@ class _Batch:
     def at_once(self, node: Node) -> Any:
         if node.bodies:
             return self.branch(node) if node.op is branched else self.loop(node)
-        arguments = self.size, [value in self.mapped for value in node.inputs], *map(self.value, node.inputs)
+        arguments: Any = (self.size, [value in self.mapped for value in node.inputs], *map(self.value, node.inputs))
         if node.op in RULES:
             return RULES[node.op](*arguments, **node.attributes)
         if node.op.follows_layout:

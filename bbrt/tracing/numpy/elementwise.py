@@ -54,6 +54,13 @@ def _ufunc(ufunc: np.ufunc, build: str | Callable[..., Any], on_booleans: str | 
             raise TraceError(f"{ufunc.__name__} is not defined on {list(operands)}: {error}") from None
         if loop[0].kind != loop[ufunc.nin - 1].kind and loop[0].kind in "iu":  # comparing int64 with uint64
             loop = (np.dtype(np.float64),) * ufunc.nin
+        if (
+            loop[-1] == np.bool_
+            and loop[0].kind in "iu"
+            and loop[0].itemsize < 8
+            and any(kind is int for kind in kinds)
+        ):
+            loop = (np.dtype(np.int64),) * ufunc.nin  # a Python int compares by value, even outside the array's range
         chosen = on_booleans if on_booleans and loop[0] == np.bool_ else build
         inputs = [_as_loop_type(operand, each) for operand, each in zip(operands, loop)]
         result = operate(chosen, *inputs) if isinstance(chosen, str) else chosen(*inputs)
@@ -77,7 +84,7 @@ def _floats_only(operator: str) -> Callable[[Traced], Traced]:
     return lambda x: operate(operator, x) if x.dtype.kind == "f" else x
 
 
-def _float_test(operator: str) -> Callable[[Traced], Traced]:
+def _float_test(operator: str) -> Callable[[Any], Any]:
     return lambda x: operate(operator, x) if x.dtype.kind == "f" else np.zeros_like(x, bool)
 
 
@@ -215,10 +222,10 @@ _ufunc(np.heaviside, lambda x, half: np.where(x == 0, half, np.maximum(np.sign(x
 _ufunc(np.isnan, _float_test("IsNaN"))
 _ufunc(np.isinf, _float_test("IsInf"))
 _ufunc(np.isfinite, lambda x: ~(np.isnan(x) | np.isinf(x)))
-for _function in (np.deg2rad, np.radians):
-    _ufunc(_function, lambda x: x * (math.pi / 180))
-for _function in (np.rad2deg, np.degrees):
-    _ufunc(_function, lambda x: x * (180 / math.pi))
+_ufunc(np.deg2rad, lambda x: x * (math.pi / 180))
+_ufunc(np.radians, lambda x: x * (math.pi / 180))
+_ufunc(np.rad2deg, lambda x: x * (180 / math.pi))
+_ufunc(np.degrees, lambda x: x * (180 / math.pi))
 implements(np.divmod)(lambda a, b: (a // b, a % b))
 implements(np.copy, np.real)(lambda a: a)
 implements(np.asarray, np.array)(lambda data, dtype=None: traced(data, dtype))

@@ -285,10 +285,10 @@ def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Traced:
+def diag(v: Any, k: int = 0) -> Any:
     if v.ndim != 1:
         return diagonal(v, k)
-    square = np.where(eye(v.size, dtype=bool), v, np.zeros((), v.dtype))
+    square: Any = np.where(eye(v.size, dtype=bool), v, np.zeros((), v.dtype))
     return pad(square, [(max(-k, 0), max(k, 0)), (max(k, 0), max(-k, 0))]) if k else square
 
 
