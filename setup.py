@@ -1,20 +1,27 @@
 """Builds the runtime once, and each kernel family once per instruction set.
 
-While developing, `BBRT_BUILDS=avx2 python setup.py build_ext --inplace` builds one instruction set only.
+BBRT_BUILDS names the instruction sets to build, with commas between; "all" is the default ones and "checked".
+While developing, `BBRT_BUILDS=avx2 python setup.py build_ext --inplace` rebuilds what has changed, for that one.
 """
 
 import hashlib
 import os
-import platform
+import re
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+import Cython
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 # Each build becomes a folder of bbrt/kernels; bbrt/_kernels.pyx picks among them.
 INSTRUCTION_SETS = {"baseline": []}
-if os.environ.get("BBRT_MACHINE", platform.machine()).lower() in ("x86_64", "amd64"):
+if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS |= {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
 # Optional instructions, each with the one family that gains from it. These builds go in folders such as avx512_vnni.
 ADDITIONS = {
@@ -34,41 +41,102 @@ DIRECTIVES = {
     "binding": False,
 }
 SHARED = "bbrt._cython"  # Cython's memoryview support, compiled once and not once per module
-JOBS = os.cpu_count() or 1
+JOBS = min(os.cpu_count() or 1, 16)
+KERNELS = Path("bbrt/kernels")
+GENERATED = Path("build", f"cython-{Cython.__version__}")
 
 
-def extension(name: str, source: Path | str, flags: list[str], depends: list[str]) -> Extension:
-    return Extension(
-        name,
-        [str(source)],
-        include_dirs=[numpy.get_include(), "bbrt/kernels"],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=FLAGS + flags,
-        depends=depends,
-    )
+class Module(Extension):
+    """One binary. It compiles a stub that includes the generated C, so each build has an object file of its own."""
+
+    def __init__(self, name: str, source: Path, flags: list[str], checked: bool = False) -> None:
+        self.source, self.checked = source, checked
+        self.generated = GENERATED / ("checked" if checked else "plain") / source.with_suffix(".c")
+        self.stub = GENERATED / "stubs" / f"{name}.c"
+        super().__init__(
+            name,
+            [str(self.stub)],
+            include_dirs=[numpy.get_include(), str(KERNELS)],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+            extra_compile_args=FLAGS + flags,
+            depends=[str(self.generated), str(KERNELS / "simd.h"), "setup.py"],
+        )
+
+    def write_stub(self) -> None:
+        if not self.stub.exists():
+            self.stub.parent.mkdir(parents=True, exist_ok=True)
+            self.stub.write_text(f'#include "../{self.generated.relative_to(GENERATED).as_posix()}"\n')
 
 
-def translate(sources: list[Path], checked: bool = False, shared: bool = False) -> list[Extension]:
-    modules = [extension(".".join(source.with_suffix("").parts), source, [], []) for source in sources]
-    if shared:
-        modules.append(extension(SHARED, "build/cython/_cython.c", ["-O1"], []))
-    return cythonize(
-        modules,
-        build_dir="build/cython_checked" if checked else "build/cython",
+@cache
+def cimported(source: Path) -> set[Path]:
+    """The project's .pxd files that share a name with `source`, or with any word in its cimport statements."""
+    statements = re.findall(r"^.*\bcimport\b(?: *\([^)]*\)|.*)", source.read_text("utf-8"), re.MULTILINE)
+    words = {source.stem, *re.findall(r"\w+", " ".join(statements))}
+    return {header for header in Path("bbrt").rglob("*.pxd") if header.stem in words}
+
+
+def is_stale(module: Module) -> bool:
+    """Cython's own test misses `from package cimport module`, and finds everything stale in each new environment."""
+    sources = {module.source}
+    while unseen := set().union(*map(cimported, sources)) - sources:
+        sources |= unseen
+    return newer_group([*sources, "setup.py"], module.generated)
+
+
+def translate(modules: list[Module], checked: bool) -> None:
+    """Generates the C that is out of date, once for all the instruction sets that share it."""
+    wanted = [module for module in modules if module.checked == checked]
+    stale = sorted({module.source for module in wanted if module.name != SHARED and is_stale(module)})
+    extensions = [Extension(".".join(source.with_suffix("").parts), [str(source)]) for source in stale]
+    extensions += [Extension(SHARED, [str(m.source)]) for m in wanted if m.name == SHARED and not m.generated.exists()]
+    cythonize(
+        extensions,
+        build_dir=str(GENERATED / ("checked" if checked else "plain")),
         compiler_directives=DIRECTIVES | {"boundscheck": checked},
         shared_utility_qualified_name=SHARED,
+        force=True,
+        nthreads=JOBS,
     )
 
 
-def variant(family: Extension, build: str, flags: list[str]) -> Extension:
-    """One family for one instruction set. The stub gives each build an object file of its own."""
-    name = family.name.rpartition(".")[2]
-    stub = Path("build", "stubs", build, f"{name}.c")
-    if not stub.exists():
-        stub.parent.mkdir(parents=True, exist_ok=True)
-        stub.write_text(f'#include "{Path(os.path.relpath(family.sources[0], stub.parent)).as_posix()}"\n')
-    Path("bbrt", "kernels", build).mkdir(exist_ok=True)
-    return extension(f"bbrt.kernels.{build}.{name}", stub, flags, [family.sources[0], "bbrt/kernels/simd.h"])
+class Build(build_ext):
+    def run(self) -> None:
+        if self.inplace:  # for editable installs pip offers a new folder each time, where nothing is up to date
+            self.build_lib = "build/inplace"
+        for checked in (False, True):
+            translate(self.extensions, checked)
+        for module in self.extensions:
+            module.write_stub()
+            if self.inplace:
+                Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
+            else:
+                module.extra_link_args = ["-s"]  # builds in place keep their symbols, for profilers
+        super().run()
+
+    def get_source_files(self) -> list[str]:
+        return []  # the C is generated, and MANIFEST.in lists what it is generated from
+
+
+def chosen_builds() -> dict[str, list[str]]:
+    known = INSTRUCTION_SETS | {"checked": CHECKED}
+    chosen = os.environ.get("BBRT_BUILDS") or ",".join(INSTRUCTION_SETS)
+    names = list(known) if chosen == "all" else chosen.split(",")
+    if not set(names) <= set(known):
+        raise SystemExit(f"BBRT_BUILDS is {chosen!r}, but the builds for this platform are: {', '.join(known)}")
+    return {name: known[name] for name in names}
+
+
+def modules() -> Iterator[Module]:
+    yield Module(SHARED, Path("bbrt/_cython.c"), ["-O1"])
+    families = sorted(KERNELS.glob("*.pyx"))
+    for source in sorted(set(Path("bbrt").rglob("*.pyx")) - set(families)):
+        yield Module(".".join(source.with_suffix("").parts), source, [])
+    for build, flags in chosen_builds().items():
+        for source in families:
+            yield Module(f"bbrt.kernels.{build}.{source.stem}", source, flags, checked=build == "checked")
+        for addition, (family, flag) in ADDITIONS.get(build, {}).items():
+            yield Module(f"bbrt.kernels.{build}_{addition}.{family}", KERNELS / f"{family}.pyx", [*flags, flag])
 
 
 def write_fingerprint() -> None:
@@ -82,19 +150,6 @@ def write_fingerprint() -> None:
         module.write_text(text)
 
 
-def extensions() -> list[Extension]:
-    families = sorted(Path("bbrt/kernels").glob("*.pyx"))
-    Path("build/cython").mkdir(parents=True, exist_ok=True)
-    modules = translate(sorted(set(Path("bbrt").rglob("*.pyx")) - set(families)), shared=True)
-    for build in os.environ.get("BBRT_BUILDS", ",".join(INSTRUCTION_SETS)).split(","):
-        flags = CHECKED if build == "checked" else INSTRUCTION_SETS[build]
-        for family in translate(families, checked=build == "checked"):
-            modules.append(variant(family, build, flags))
-            for addition, (name, flag) in ADDITIONS.get(build, {}).items():
-                if family.name == f"bbrt.kernels.{name}":
-                    modules.append(variant(family, f"{build}_{addition}", [*flags, flag]))
-    return modules
-
-
-write_fingerprint()
-setup(ext_modules=extensions(), options={"build_ext": {"parallel": JOBS}})
+if __name__ == "__main__":  # not in Cython's worker processes
+    write_fingerprint()
+    setup(ext_modules=list(modules()), cmdclass={"build_ext": Build}, options={"build_ext": {"parallel": JOBS}})
