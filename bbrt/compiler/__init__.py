@@ -24,6 +24,7 @@ from bbrt.compiler.passes.place import place
 from bbrt.compiler.passes.prune import prune
 from bbrt.compiler.passes.recognise import fold_weights, recognise
 from bbrt.compiler.passes.tying import tie_weights
+from bbrt.compiler.passes.unroll import unroll_loops
 from bbrt.compiler.passes.validate import validate
 from bbrt.compiler.ports import Interface, declare_inputs, public_shape
 from bbrt.compiler.reading import Source, read_model
@@ -34,6 +35,7 @@ __all__ = ["Compilation", "Options", "compile_program", "compile_source", "infer
 
 OPTIMIZING_PASSES = (
     prune,
+    unroll_loops,
     recognise,
     choose_layouts,
     prune,

@@ -32,6 +32,22 @@ def test_scan_and_while_loop():
     like_numpy(function, X, V, expected=expected)
 
 
+@pytest.mark.parametrize("length", [50, 53])
+def test_long_scans_of_small_values_are_unrolled(length):
+    def step(carry, pair):
+        (a, b), (row, number) = carry, pair
+        return (b, np.tanh(a @ X[:5] / 4 + 2 * row)), (a, number, row[number % 5], V)
+
+    def function(x, v):
+        last, ys = scan(step, (v, -v), (x, np.arange(length)))
+        return last, ys, bbrt.grad(lambda x: scan(lambda c, row: (c * row,) * 2, v, x)[1].sum())(x)
+
+    x = normal(length, 5)
+    unrolled, plain = (bbrt.jit(function, optimize=optimize) for optimize in (True, False))
+    same(unrolled(x, V), plain(x, V))
+    assert unrolled.model(x, V).explain().count("tanh") >= 25
+
+
 def test_loops_that_never_run():
     model = bbrt.compile(bbrt.trace(lambda x: scan(lambda c, row: (c + row, c), V, x), f32["n", 5]))
     same(model(X[:0]), (V, X[:0]))
