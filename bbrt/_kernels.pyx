@@ -15,13 +15,16 @@ from bbrt.program import ELEMENT_NAMES
 cdef extern from * nogil:
     """
     #if defined(__x86_64__)
+    #include <cpuid.h>
     #define HAS(feature) __builtin_cpu_supports(feature)
+    /* Clang 14 can compile AVX-VNNI, but its __builtin_cpu_supports does not know the name. */
+    #define HAS_AVX2_VNNI ({ unsigned a, b, c, d; __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI; })
     #else
     #define HAS(feature) 0
+    #define HAS_AVX2_VNNI 0
     #endif
     #define HAS_AVX2 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"))
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl"))
-    #define HAS_AVX2_VNNI HAS("avxvnni")
     #define HAS_AVX512_VNNI HAS("avx512vnni")
     #define HAS_AVX512_BF16 HAS("avx512bf16")
     """
