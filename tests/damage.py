@@ -128,9 +128,10 @@ def node_tests():
 
 def fuzz(cases, seeds, position, seed):
     sys.unraisablehook = lambda failure: (sys.__unraisablehook__(failure), os._exit(1))  # a bounds check
-    for position.value in range(position.value, len(cases)):
-        name, proto, feed = cases[position.value]
-        print(f"{position.value + 1}/{len(cases)} {name:100}", end="\r", flush=True)
+    for index in range(position.value, len(cases)):
+        position.value = index
+        name, proto, feed = cases[index]
+        print(f"{index + 1}/{len(cases)} {name:100}", end="\r", flush=True)
         with suppress(bbrt.Error):
             program = bbrt.compile(proto).program
             # Not through a file, so that each constant is an allocation whose ends a sanitizer watches.

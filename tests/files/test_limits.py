@@ -6,6 +6,7 @@ import onnx
 import pytest
 from onnx import helper
 from sketches import sketch
+from support import single
 
 import bbrt
 
@@ -84,3 +85,9 @@ def test_an_attribute_of_the_wrong_type_is_named():
     assert bbrt.compile(sketch("float[1] x", "y = LeakyRelu<alpha=2>(x)"))([-1]) == -2
     with pytest.raises(bbrt.ModelError, match="LeakyRelu 'y': attribute 'alpha' is STRING, not FLOAT"):
         bbrt.compile(sketch("float[1] x", 'y = LeakyRelu<alpha="2">(x)'))
+
+
+def test_a_node_that_onnx_cannot_expand_is_named():
+    model, _ = single("Pack", [np.zeros((2, 8), np.uint8)], opset=onnx.defs.onnx_opset_version(), axis=5, bits=4)
+    with pytest.raises(bbrt.ModelError, match=r"Pack 'y0'.*axis"):
+        bbrt.compile(model)

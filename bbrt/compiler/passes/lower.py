@@ -65,7 +65,10 @@ def _function_body(node: Node) -> onnx.FunctionProto:
         for value in node.inputs
     ]
     encoded = [each.SerializeToString() for each in types]
-    body = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), encoded)
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), encoded)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        raise ModelError(str(error)) from None
     return onnx.FunctionProto.FromString(body)
 
 
