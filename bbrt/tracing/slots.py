@@ -71,6 +71,9 @@ class Slot:
             "sizes": list(given),
         }
         inputs = [*operands, *(np.size(value, axis) for value, axis in given.values())]  # type: ignore[arg-type]
-        types = [Type(spec.element, [sizes.get(size, size) for size in spec.shape]) for spec in specs]
+        types = [
+            Type(spec.element, [size if isinstance(size, int) else sizes[size] for size in spec.shape])
+            for spec in specs
+        ]
         attributes = {name: item for name, item in attributes.items() if item}
         return rebuild(self.returns, record_node("Slot", inputs, types, attributes, effect=True))

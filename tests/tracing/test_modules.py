@@ -1,3 +1,4 @@
+import ast
 import pickle
 from pathlib import Path
 
@@ -165,10 +166,12 @@ def test_any_operator():
     assert_close(op.Relu(x), np.maximum(x, 0))
 
 
-def test_the_stubs_are_current():
-    written = Path(bbrt.__file__).with_name("op.pyi").read_text()
-    assert all(f"def {name}(" in written for name in ("Conv", "Attention", "TreeEnsemble"))
-    compile(operators.stubs(), "op.pyi", "exec")
+def test_the_stubs_name_real_operators_and_their_arguments():
+    for text in (Path(bbrt.__file__).with_name("op.pyi").read_text(), operators.stubs()):
+        functions = {node.name: node.args for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
+        assert len(functions.keys() & dir(op)) > 200
+        assert [each.arg for each in functions["Conv"].args] == ["X", "W", "B"]
+        assert "strides" in [each.arg for each in functions["Conv"].kwonlyargs]
 
 
 def old_model():

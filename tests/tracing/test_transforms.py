@@ -120,6 +120,14 @@ def test_entries_may_take_their_own_paths():
     assert bbrt.jit(guarded)(np.array([1, 7])).tolist() == [V[1], 0]
 
 
+def test_entries_may_have_sizes_of_their_own_on_the_way():
+    check_vmap(grad(lambda x: while_loop(lambda y: y.sum() < 9, lambda y: y * y + 1, x, 5).sum()), V / 3, looped=True)
+    check_gradient(vmap(lambda row: (row[row > 0] ** 2).sum()), M)
+    assert_close(bbrt.jit(vmap(lambda i, v: v[i : i + 2], (0, None)))(np.array([3, 0]), V), np.stack([V[3:], V[:2]]))
+    with pytest.raises(bbrt.Error, match="size changes"):
+        bbrt.jit(vmap(lambda row: row[row > 0]))(np.tri(3))
+
+
 def test_kinks_and_zeros():
     zero = np.zeros(1)
     assert grad(lambda x: (op.Softplus(x) + np.logaddexp(0, x) + x**2.0 + x**0).sum())(zero) == 1

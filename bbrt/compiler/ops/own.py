@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from bbrt.compiler.checks import require, same_size
 from bbrt.compiler.elements import FLOATS
 from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.primitives.control import Body
+from bbrt.compiler.primitives.control import Body, loop
+from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.random import KEY, derive_key, draw
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
 from bbrt.compiler.primitives.triangular import cholesky, solve_triangular
 from bbrt.compiler.primitives.views import full
 from bbrt.compiler.registry import operator
@@ -67,10 +68,15 @@ def Gradient(*inputs: Value, xs: Sequence[str], y: str, zs: Sequence[str] = (), 
 @operator(domain="bbrt")
 def Vmap(first: Value, *others: Value, body: Body) -> list[Value]:
     """The body's results for each entry of the inputs' first axis, stacked."""
-    from bbrt.compiler.transforms.batching import batched
+    from bbrt.compiler.transforms.batching import batched, is_ragged
 
     inputs = [first, *others]
     for x in others:
         same_size(first.shape[0], x.shape[0], "the sizes of the mapped axes")
     graph, operands = recorded(body, [Value(Type(x.element, x.shape[1:])) for x in inputs])
-    return batched(graph, [*inputs, *operands[len(inputs) :]], graph.inputs[: len(inputs)], first.shape[0])
+    mapped, size = graph.inputs[: len(inputs)], first.shape[0]
+    if is_ragged(graph, mapped):
+        return loop(
+            tensor_of(size), None, [], lambda at, going: [going, *body(*(gather(x, at, axis=0) for x in inputs))]
+        )
+    return batched(graph, [*inputs, *operands[len(inputs) :]], mapped, size)

@@ -21,9 +21,8 @@ from bbrt.compiler.primitives.indexing import INDEXED, gather
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import along, broadcast_to, move_axis, reshape, with_rank
-from bbrt.compiler.transforms import captured, closed, described, loop_dependents, nodes_within, recorded
+from bbrt.compiler.transforms import captured, closed, dependents, loop_dependents, nodes_within, recorded
 from bbrt.compiler.transforms.definitions import DEFINITIONS
-from bbrt.errors import ModelError
 
 Flags = Sequence[bool]
 RULES: dict[Any, Callable[..., Value | None]] = {}
@@ -173,9 +172,6 @@ class _Batch:
         return _through(DEFINITIONS[node.op], *arguments, **node.attributes) if node.op in DEFINITIONS else None
 
     def one_by_one(self, node: Node) -> list[Value]:
-        if any(node.attributes.get(name) for name in ("symbols", "merged", "varying", "trips")):
-            raise ModelError(f"vmap cannot batch {described(node)}: it has a size that may differ between entries")
-
         def entry(counter: Value, going: Value) -> list[Value]:
             values = {value: self.value(value) for value in node.reads}
             values |= {value: gather(values[value], counter, axis=0) for value in values if value in self.mapped}
@@ -190,11 +186,8 @@ class _Batch:
         arms, condition = {name: node.attributes[name] for name in ("if_true", "if_false")}, self.value(node.inputs[0])
         if node.inputs[0] not in self.mapped:
             graphs = {name: subgraph(functools.partial(results, arm)) for name, arm in arms.items()}
-            merged = tuple((symbol, index, axis + 1) for symbol, index, axis in node.attributes["merged"])
-            return branched(
-                condition, **graphs, types=_batched_types(node, self.size, len(node.outputs)), merged=merged
-            )  # type: ignore[no-any-return]
-        if node.attributes["merged"] or not all(map(_cannot_fail, nodes_within(node))):
+            return branched(condition, **graphs, types=_batched_types(node, self.size, len(node.outputs)), merged=())  # type: ignore[no-any-return]
+        if not all(map(_cannot_fail, nodes_within(node))):
             return None
         pairs = zip(*map(results, arms.values()), strict=True)
         return [elementwise.where(along(condition, 0, a.rank), a, b) for a, b in pairs]
@@ -204,7 +197,7 @@ class _Batch:
         body, carried = node.attributes["body"], len(node.inputs) - 2
         pairs = [*zip(node.inputs[2:], body.inputs[2:]), *body.captures]
         mapped = loop_dependents(body, carried, {inner for outer, inner in pairs if outer in self.mapped})
-        if attributes["varying"] or body.outputs[0] in mapped or not self.mapped.isdisjoint(node.inputs[:2]):
+        if body.outputs[0] in mapped or not self.mapped.isdisjoint(node.inputs[:2]):
             return None
         flags = [value in mapped for value in body.inputs[2:]]
         initial = [self.spread(value) if flag else self.value(value) for value, flag in zip(node.inputs[2:], flags)]
@@ -219,6 +212,13 @@ class _Batch:
         results = looped(*inputs[:2], *initial, **attributes)
         finals = [_spread(value, self.size, flag) for value, flag in zip(results, flags)]
         return finals + [move_axis(stack, 1, 0) for stack in results[carried:]]
+
+
+def is_ragged(graph: Graph, mapped: Collection[Value]) -> bool:
+    """Whether a size may differ between entries of the batch. `batched` cannot take such a graph."""
+    varying = dependents(graph, mapped)
+    nodes = (each for node in graph.nodes if not varying.isdisjoint(node.reads) for each in (node, *nodes_within(node)))
+    return any(node.attributes.get(name) for node in nodes for name in ("symbols", "merged", "varying", "trips"))
 
 
 def batched(graph: Graph, operands: Sequence[Value], mapped: Collection[Value], size: Dim) -> list[Value]:
