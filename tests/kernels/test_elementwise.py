@@ -165,7 +165,7 @@ def test_a_temporary_may_change_its_width_in_place():
         step(Function.ADD, np.float32, 0, 0, 0),  # overwrites an input
         step(Function.ADD, np.float32, 2, 0, 0),  # never writes the output
         step(Function.ADD, np.float64, 1, 0, 0),
-        step(Function.SIN, np.float32, 1, 0),
+        step(Function.LESS, np.float32, 1, 0, 0),  # a comparison gives bool
         step(Function.BITWISE_OR, np.float32, 1, 0, 0),
         step(Function.FUNCTION_COUNT, np.float32, 1, 0, 0),
         step(Function.WHERE, np.float32, 1, 0, 0, 0),
