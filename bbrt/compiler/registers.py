@@ -6,13 +6,14 @@ import functools
 import operator
 from collections import ChainMap
 from collections.abc import Hashable
+from typing import Any
 
 from bbrt.compiler import dims
 from bbrt.compiler.dims import Atom, Dim, Symbol
 from bbrt.errors import ModelError
 from bbrt.program import STEP_OPERATIONS
 
-_FOLDED = {"add": operator.add, "multiply": operator.mul, "max": max}
+_FOLDED: dict[str, Any] = {"add": operator.add, "multiply": operator.mul, "max": max}
 
 
 class Registers:

@@ -94,3 +94,13 @@ def test_nested_loops_capture_at_any_depth():
         }>
     }""")
     check(model, *({"n": np.array(n), "x": normal(k)} for n, k in ((4, 3), (2, 100))))
+
+
+def test_carried_values_are_updated_where_they_lie():
+    model = parse("""(int64 n, float[k] x) => (y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[k] v) => (bool d, float[k] w) {
+            d = Identity(c) w = Cos(v)
+        }>
+    }""")
+    kernels = kernels_of(check(model, {"n": np.array(5), "x": normal(3)}))
+    assert kernels[kernels.index("loop") :][:3] == ["loop", "elementwise.chain", "jump"]

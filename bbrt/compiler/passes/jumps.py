@@ -6,11 +6,12 @@ each writer reserves at a point where the region holds nothing that is still nee
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from bbrt.compiler import dims
-from bbrt.compiler.constants import constant
+from bbrt.compiler.constants import constant, scalar_of
 from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.elements import INT64
 from bbrt.compiler.ir import Graph, Node, Type, Value
@@ -72,6 +73,30 @@ def place_branched(placer: Placer, node: Node, if_true: Graph, if_false: Graph, 
     placer.start(after, [symbol for symbol, _, _ in merged])
 
 
+def _compute_in_place(body: Stretch, results: Sequence[View], index: int, target: View) -> bool:
+    """Moves a carried result into its variable, if the old value is not needed once that result is begun."""
+    result = results[index]
+    sharing = [view for view in results if view.buffer in (result.buffer, target.buffer)]
+    whole = result.buffer.size == target.buffer.size and result.is_same_as(target._replace(buffer=result.buffer))
+    if len(sharing) > 1 or not whole or not result.buffer.pooled or result.buffer.home is not body or 0 in result.shape:
+        return False
+    first, *later = itertools.dropwhile(
+        lambda action: all(v.buffer is not result.buffer for v in action.outputs), body.actions
+    )
+    for position, view in enumerate(first.inputs):
+        harmless = position in first.overwritable and view.is_same_as(target)
+        if view.buffer is target.buffer and not (harmless and first.outputs[0].is_same_as(result)):
+            return False
+    if any(view.buffer is target.buffer for action in later for view in action.inputs):
+        return False
+    for action in (first, *later):
+        action.inputs, action.outputs = (
+            [view._replace(buffer=target.buffer) if view.buffer is result.buffer else view for view in views]
+            for views in (action.inputs, action.outputs)
+        )
+    return True
+
+
 def place_looped(placer: Placer, node: Node, body: Graph, varying: Places, trips: Symbol | None, **others: Any) -> None:
     scope, count = placer.stretch.scope, len(node.inputs) - 2
     limit, *initial = [placer.view(value) for value in node.inputs]  # the condition is carried like the rest
@@ -99,9 +124,8 @@ def place_looped(placer: Placer, node: Node, body: Graph, varying: Places, trips
     symbols = [started, *(symbol for symbol, _, _ in varying)]
     head, after = placer.start(Stretch(Scope(scope)), symbols), Stretch(scope)
     placer.act("loop", [limit, carried[0]], [counter], after)
-    inside = placer.start(
-        Stretch(Scope(head.scope))
-    )  # bound apart from the test, since the last sizes need not suit another iteration
+    # Bound apart from the test, since the last sizes need not suit another iteration.
+    inside = placer.start(Stretch(Scope(head.scope)))
     outputs = placer.place_graph(body, [counter, *carried])
     items = outputs[count + 1 :]
     for item, stack in zip(items, stacks):
@@ -111,6 +135,12 @@ def place_looped(placer: Placer, node: Node, body: Graph, varying: Places, trips
     for symbol, size in sizes:
         unchanged = dims.select(started.size, dims.equal(symbol.size, size), 1)
         placer.require(unchanged, "a scan output's size changes from {0} to {1}", (symbol.size, size))
+    if scalar_of(body.outputs[0]):
+        outputs[0] = carried[0]  # it is true already, or the body would not have run
+    if placer.stretch is inside:
+        for index, target in enumerate(carried):
+            if index not in variables and _compute_in_place(inside, outputs[: count + 1], index, target):
+                outputs[index] = target
     # What is still to be read from a carried value is set aside before any of them is overwritten.
     overwritten = {view.buffer for view in carried}
     following = [

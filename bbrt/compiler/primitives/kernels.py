@@ -35,7 +35,7 @@ def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters:
     operands = []
     for value, array, layout in zip(inputs, arrays, layouts):
         usable = array.flags.aligned and min(array.strides, default=0) >= 0 and layout == "strided"
-        operands.append((value.element, array if usable else np.require(array, requirements="CA")))
+        operands.append((value.element, array if usable else np.require(array, requirements=["C", "A"])))
     results = [(type.element, allocate(shape, dtype_of(type.element))) for type, shape in zip(types, shapes)]
     try:
         run_kernel(name, operands, results, list(parameters))
