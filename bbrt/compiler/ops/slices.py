@@ -11,6 +11,7 @@ from bbrt.compiler.primitives import views
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.registry import operator
 
+TENSORFLOW_END = 10**9  # what tf2onnx writes for the end of an axis
 FAR = 2**48  # beyond any axis, and small enough that sums of bounds cannot overflow
 
 
@@ -18,6 +19,9 @@ def _position(bound: Dim, size: Dim) -> Dim:
     """A bound counted from the start. Exporters write the largest or smallest integer for "as far as it goes"."""
     if isinstance(bound, int) and abs(bound) >= dims.MAX_AXIS:
         return size if bound > 0 else -1
+    if bound == TENSORFLOW_END and isinstance(size, dims.Formula):
+        require(dims.at_most(size, bound), "an axis of {0} is longer than the exporter's bound for its end", size)
+        return size
     if dims.bounds(bound)[0] < -FAR:
         bound = dims.maximum(dims.minimum(bound, FAR), -FAR)
     return dims.select(dims.less(bound, 0), bound + size, bound)
