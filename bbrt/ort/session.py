@@ -100,7 +100,7 @@ class InferenceSession:
         if options is not None and options.terminate:
             raise Fail("Exiting due to terminate flag being set to true.")
         try:
-            results = self._model.run(feed, names, out, options and options._deadline)
+            results = self._model.run(feed, names, out, options._deadline if options else None)
         except bbrt.InputError as error:
             if any(port.name not in feed for port in self._model.inputs):
                 raise  # a ValueError, as in ONNX Runtime
