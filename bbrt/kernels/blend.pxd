@@ -30,20 +30,22 @@ cdef inline void blend(real* target, const real* source, const Tap* taps, Py_ssi
     cdef Py_ssize_t tap, vector, channel, rest = channels % LANES, whole = channels - rest
     cdef vf total
     cdef double scalar
+    # -0 copies a lone tap exactly. But the compiler drops it, and may then fuse either of two products into their sum.
+    cdef float zero = -0.0 if count == 1 else 0.0
     if real is float:
         for vector in range(channels // LANES):
-            total = load(target + vector * LANES) if accumulate else splat(-0.0)
+            total = load(target + vector * LANES) if accumulate else splat(zero)
             for tap in range(count):
                 total = total + splat(<float>taps[tap].weight) * load(source + taps[tap].offset + vector * LANES)
             store(target + vector * LANES, total)
         if rest:
-            total = load_part(target + whole, rest) if accumulate else splat(-0.0)
+            total = load_part(target + whole, rest) if accumulate else splat(zero)
             for tap in range(count):
                 total = total + splat(<float>taps[tap].weight) * load_part(source + taps[tap].offset + whole, rest)
             store_part(target + whole, total, rest)
     else:
         for channel in range(channels):
-            scalar = target[channel] if accumulate else -0.0
+            scalar = target[channel] if accumulate else zero
             for tap in range(count):
                 scalar += taps[tap].weight * source[taps[tap].offset + channel]
             target[channel] = scalar
