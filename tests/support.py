@@ -42,11 +42,15 @@ def normal(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
 
 
-def peer(model, feed):
+def session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def peer(model, feed):
+    return session(model).run(None, feed)
 
 
 def assert_close(found, expected, tolerance=1e-5):

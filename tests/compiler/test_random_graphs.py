@@ -1,0 +1,32 @@
+"""Random graphs, optimised and not, against an oracle. BBRT_EXAMPLES and BBRT_SEED make longer and other runs."""
+
+import os
+
+import onnx
+from growing import TOLERANCE
+from growth_steps import grow
+from hypothesis import HealthCheck, given, note, seed, settings, strategies
+from support import assert_close
+
+import bbrt
+
+EXAMPLES = int(os.environ.get("BBRT_EXAMPLES", "300"))
+
+
+def check_grown(model, feeds, expected):
+    optimized, plain = (bbrt.compile(model, optimize=optimize, threads=2) for optimize in (True, False))
+    for feed, wanted in zip(feeds, expected):
+        for fast, slow, right in zip(optimized.run(feed).values(), plain.run(feed).values(), wanted, strict=True):
+            assert_close(slow, right, TOLERANCE)
+            assert_close(fast, right, TOLERANCE)
+            assert_close(fast, slow, TOLERANCE)
+
+
+@seed(int(os.environ.get("BBRT_SEED", "0")))
+@settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(strategies.randoms(use_true_random=False))
+def test_random_graph(random):
+    model, feeds, expected = grow(random)
+    note(onnx.printer.to_text(model))
+    note([{name: array.shape for name, array in feed.items()} for feed in feeds])
+    check_grown(model, feeds, expected)
