@@ -13,6 +13,9 @@ from benchmarks.timing import median_seconds
 TOLERANCE = 1e-3
 # One rounding that falls the other way moves a value by a whole quantization step.
 LOW_PRECISION_TOLERANCE = 5e-2
+TIE = 1e-6  # float32 scores this close may come out in either order, depending on how they were summed
+
+Outputs = Sequence[np.ndarray]
 
 
 @dataclass
@@ -50,8 +53,22 @@ def difference(found: np.ndarray, expected: np.ndarray) -> float:
     return largest / magnitude if magnitude and math.isfinite(largest) else math.inf
 
 
-def _largest_difference(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    return max(map(difference, found, expected)) if len(found) == len(expected) else math.inf
+def _with_ties_settled(found: Outputs, expected: Outputs) -> Outputs:
+    """A classifier's labels and scores, with the expected label wherever rounding alone put another class first."""
+    labels, scores, expected_labels, expected_scores = *found, *expected
+    is_classifier = labels.dtype.kind != "f" and scores.ndim == 2 and labels.shape == scores.shape[:1]
+    if not is_classifier or [(each.shape, each.dtype) for each in found] != [(x.shape, x.dtype) for x in expected]:
+        return found
+    rounded = np.abs(scores - expected_scores).max(axis=1) <= TIE * np.abs(expected_scores).max(axis=1)
+    reordered = scores.argmax(axis=1) != expected_scores.argmax(axis=1)
+    return [np.where(rounded & reordered, expected_labels, labels), scores]
+
+
+def largest_difference(found: Outputs, expected: Outputs) -> float:
+    """Over the outputs of one call."""
+    if len(found) != len(expected):
+        return math.inf
+    return max(map(difference, _with_ties_settled(found, expected) if len(found) == 2 else found, expected))
 
 
 def compare(
@@ -66,13 +83,13 @@ def compare(
     for name in (*peers, "bbrt"):
         try:
             runner = OPENERS[name](model, settings)
-            found = [np.asarray(output) for feed in feeds for output in runner.outputs(runner.run(feed))]
+            found = [list(map(np.asarray, runner.outputs(runner.run(feed)))) for feed in feeds]
         except Exception as error:  # whatever one runtime raises, the others still have figures to give
             comparison.problems[name] = f"{type(error).__name__}: {' '.join(str(error).split())}"
             continue
         runs[name] = runner.run
         if expected is not None:
-            comparison.differences[name] = largest = _largest_difference(found, expected)
+            comparison.differences[name] = largest = max(map(largest_difference, found, expected))
             if largest > tolerance:
                 comparison.problems[name] = f"mismatch: outputs differ by {largest:.2g}, over {tolerance:g}"
         elif name == "bbrt":
