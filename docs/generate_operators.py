@@ -25,6 +25,7 @@ SOMETIMES_HOST = {
     "Cast": "on strings, as is CastLike",
     "NonZero": "on strings and complex numbers",
     "If": "when the rank of a model's output depends on it",
+    "STFT": "unless the signal is real, and its frames have a fixed step and a fixed length of up to 64",
     "LabelEncoder": "on string keys",
     "CategoryMapper": "on string keys",
     "OneHotEncoder": ON_STRINGS,

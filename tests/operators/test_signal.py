@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
-from support import check, normal, single
+from support import check, kernels_of, normal, single
 
 import bbrt
 
@@ -33,8 +33,20 @@ def test_dft_before_its_axis_was_an_input():
 
 @pytest.mark.parametrize(("window", "length"), [(normal(8), None), (None, 7), (normal(8), 8), (None, None)])
 @pytest.mark.parametrize(("parts", "onesided"), [(1, 1), (1, 0), (2, 0)])
-def test_stft(window, length, parts, onesided):
-    check_reference(*single("STFT", [normal(2, 30, parts), 4, window, length], onesided=onesided, open_axes=True))
+@pytest.mark.parametrize("constants", [[], [1, 3], [1, 2, 3]])
+def test_stft(window, length, parts, onesided, constants):
+    inputs = [normal(2, 30, parts), 4, window, length]
+    check_reference(*single("STFT", inputs, constants, onesided=onesided, open_axes=not constants))
+
+
+@pytest.mark.parametrize(("length", "is_hosted"), [(20, False), (100, True)])
+def test_stft_keeps_faint_bins(length, is_hosted):
+    signal, window = 1 + 1e-6 * normal(2, 500, 1), np.hanning(length + 1)[:-1].astype("f")
+    frames = np.lib.stride_tricks.sliding_window_view(signal[..., 0].astype("d"), length, axis=1)[:, ::5]
+    model, feed = single("STFT", [signal, 5, window], [1, 2])
+    compiled = bbrt.compile(model, shapes={"x0": [None, None, 1]})
+    np.testing.assert_allclose(compiled(feed["x0"]) @ [1, 1j], np.fft.rfft(frames * window), rtol=1e-4)
+    assert ("host" in kernels_of(compiled)) == is_hosted
 
 
 @pytest.mark.parametrize("operator", ["HannWindow", "HammingWindow", "BlackmanWindow"])

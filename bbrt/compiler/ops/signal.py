@@ -1,17 +1,26 @@
-"""Fourier transforms and mel filters, which NumPy computes. The windows are built from their schemas' bodies."""
+"""Fourier transforms and mel filters, mostly through NumPy. The windows are built from their schemas' bodies."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from bbrt.compiler import dims
 from bbrt.compiler.checks import require, same_size
+from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import FLOAT32, FLOAT64
 from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.primitives.convolution import convolve
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
-from bbrt.compiler.primitives.views import reshape
+from bbrt.compiler.primitives.views import full, reshape
+from bbrt.compiler.primitives.windows import Window
 from bbrt.compiler.registry import operator
+
+SHORT_FRAME = 64  # its transform is a small matrix, which grows with the square of the length
 
 
 def _check_signal(x: Value) -> None:
@@ -48,6 +57,14 @@ def DFT(
     return cast(host("signal.fourier_transform", inputs, result, inverse=inverse, onesided=onesided), x.element)
 
 
+def _short_transforms(x: Value, window: Value | None, length: int, step: int, bins: int) -> Value:
+    """A real signal's spectra, as its convolution with each bin's cosine and sine."""
+    angles = -2 * np.pi / length * (np.outer(np.arange(length), np.arange(bins)) % length)
+    waves = constant(np.stack([np.cos(angles), np.sin(angles)], axis=-1).reshape(length, 1, 2 * bins))
+    filters = waves * reshape(window, (length, 1, 1)) if window else waves
+    return convolve(x, filters, full((2 * bins,), 0, FLOAT64), [Window(length, step)])
+
+
 @operator
 def STFT(
     signal: Value,
@@ -69,9 +86,13 @@ def STFT(
     message = "a frame of {0} does not fit a signal of {1}"
     require(dims.at_most(length, signal.shape[1]), message, length, signal.shape[1])
     frames = dims.maximum(signal.shape[1] - length, 0) // step + 1
-    x = widened(signal)
-    inputs = [x, tensor_of(step), tensor_of(length), *([widened(window)] if window else [])]
-    result = Type(x.element, [x.shape[0], frames, length // 2 + 1 if onesided else length, 2])
+    # In float32 a faint bin can cancel to exactly zero, and vocoders take its phase as atan(imaginary / real).
+    x, window = cast(signal, FLOAT64), window and cast(window, FLOAT64)
+    bins: Any = length // 2 + 1 if onesided else length
+    result = Type(FLOAT64, [x.shape[0], frames, bins, 2])
+    if x.shape[2] == 1 and isinstance(step, int) and isinstance(length, int) and length <= SHORT_FRAME:
+        return cast(reshape(_short_transforms(x, window, length, step, bins), result.shape), signal.element)
+    inputs = [x, tensor_of(step), tensor_of(length), *([window] if window else [])]
     return cast(host("signal.short_time_transform", inputs, result, onesided=onesided), signal.element)
 
 
