@@ -67,18 +67,31 @@ def test_a_huge_constant_is_not_folded():
         model([0])
 
 
-def test_compiling_takes_work_in_proportion_to_the_graph():
-    def calls(layers):
-        body = " ".join(
-            f"a{i} = MatMul(v{i}, w) b{i} = Softmax(a{i}) v{i + 1} = Add(b{i}, v{i})" for i in range(layers)
-        )
-        proto = sketch("float[n,4] v0", body, {"w": np.eye(4, dtype=np.float32)})
+def long_chain(nodes):
+    return " ".join(f"v{i + 1} = Tanh(v{i})" for i in range(nodes))
+
+
+def wide_fan_in(nodes):
+    branches = " ".join(f"a{i} = LeakyRelu<alpha={i}.5>(v0)" for i in range(nodes))
+    return f"{branches} y = Concat<axis=0>({', '.join(f'a{i}' for i in range(nodes))})"
+
+
+def small_layers(nodes):
+    return " ".join(
+        f"a{i} = MatMul(v{i}, w) b{i} = Softmax(a{i}) v{i + 1} = Add(b{i}, v{i})" for i in range(nodes // 3)
+    )
+
+
+@pytest.mark.parametrize("body", [long_chain, wide_fan_in, small_layers])
+def test_compiling_takes_work_in_proportion_to_the_graph(body):
+    def calls_per_node(nodes):
+        proto = sketch("float[n,4] v0", body(nodes), {"w": np.eye(4, dtype=np.float32)})
         with cProfile.Profile() as profile:
             bbrt.compile(proto)
-        return pstats.Stats(profile).total_calls
+        return pstats.Stats(profile).total_calls / nodes
 
-    calls(1)
-    assert calls(500) < 11 * calls(50)
+    calls_per_node(3)  # imports the compiler
+    assert calls_per_node(20_000) < 1.1 * calls_per_node(200)
 
 
 def test_an_attribute_of_the_wrong_type_is_named():
