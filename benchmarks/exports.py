@@ -11,15 +11,19 @@ IMAGE_AXES = {0: "batch", 2: "height", 3: "width"}
 TOKEN_AXES = {0: "batch", 1: "length"}
 
 
-def _export(
+def export(
     path: Path,
     network: Any,
     forward: Callable[..., Any],
     example: feeds.Feeds,
     open_axes: Mapping[str, Mapping[int, str]],
     outputs: Sequence[str],
+    dynamo: bool = False,
 ) -> None:
-    """Export `forward(*inputs)`, which computes with the weights of `network`."""
+    """Export `forward(*inputs)`, which computes with the weights of `network`.
+
+    The default is the tracing exporter, which wrote most of the models in circulation.
+    """
     import torch
 
     class Wrapper(torch.nn.Module):
@@ -32,24 +36,20 @@ def _export(
 
     feed = example()[0]
     arguments = tuple(torch.from_numpy(value) for value in feed.values())
-    # The tracing exporter wrote most of the models in circulation, and it needs no hints about open shapes.
+    options: dict[str, Any] = {"dynamic_axes": open_axes, "opset_version": 17}
+    if dynamo:
+        shapes = tuple(dict.fromkeys(open_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in feed)
+        options = {"dynamic_shapes": {"inputs": shapes}, "external_data": False}
     with torch.no_grad():
         torch.onnx.export(
-            Wrapper().eval(),
-            arguments,
-            path,
-            input_names=list(feed),
-            output_names=outputs,
-            dynamic_axes=open_axes,
-            opset_version=17,
-            dynamo=False,
+            Wrapper().eval(), arguments, path, input_names=list(feed), output_names=outputs, dynamo=dynamo, **options
         )
 
 
 def _export_image_classifier(path: Path, network: Any) -> None:
     example = feeds.images(1, 224, 224)
     axes = {"pixel_values": IMAGE_AXES, "logits": {0: "batch"}}
-    _export(path, network, lambda pixels: network(pixels).logits, example, axes, ["logits"])
+    export(path, network, lambda pixels: network(pixels).logits, example, axes, ["logits"])
 
 
 def _export_untrained_image_classifier(path: Path, build: Callable[[], Any]) -> None:
@@ -75,7 +75,7 @@ def _export_text_classifier(path: Path, cell: str) -> None:
     embed = torch.nn.Embedding(30_522, 128)
     recur = getattr(torch.nn, cell)(128, 256, num_layers=2, bidirectional=True, batch_first=True)
     classify = torch.nn.Linear(512, 5)
-    _export(
+    export(
         path,
         torch.nn.ModuleList([embed, recur, classify]),
         lambda identifiers: classify(recur(embed(identifiers))[0].mean(dim=1)),
@@ -114,7 +114,7 @@ def distilgpt2(path: Path) -> None:
     axes |= {name: {0: "batch", 2: "past"} for name in feeds.cache_names("past")}
     axes |= {name: {0: "batch", 2: "total"} for name in present}
     # Several new tokens, or the trace would leave out the causal mask.
-    _export(path, network, step, feeds.decoding(3, [5]), axes, ["logits", *present])
+    export(path, network, step, feeds.decoding(3, [5]), axes, ["logits", *present])
 
 
 @cached
@@ -134,7 +134,7 @@ def dinov2(path: Path) -> None:
     network = Dinov2Model.from_pretrained("facebook/dinov2-small")
     example = feeds.images(1, 224, 224)
     axes = {"pixel_values": IMAGE_AXES, "hidden": TOKEN_AXES}
-    _export(path, network, lambda pixels: network(pixels).last_hidden_state, example, axes, ["hidden"])
+    export(path, network, lambda pixels: network(pixels).last_hidden_state, example, axes, ["hidden"])
 
 
 @cached
@@ -144,7 +144,7 @@ def whisper_encoder(path: Path) -> None:
     network = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
     example = feeds.normal(input_features=(1, 80, 3000))
     axes = {"input_features": {0: "batch"}, "hidden": {0: "batch"}}
-    _export(path, network, lambda features: network(features).last_hidden_state, example, axes, ["hidden"])
+    export(path, network, lambda features: network(features).last_hidden_state, example, axes, ["hidden"])
 
 
 @cached
@@ -152,7 +152,7 @@ def distilbert(path: Path) -> None:
     from transformers import DistilBertModel
 
     network = DistilBertModel.from_pretrained("distilbert/distilbert-base-uncased")
-    _export(
+    export(
         path,
         network,
         lambda identifiers, mask: network(identifiers, attention_mask=mask).last_hidden_state,

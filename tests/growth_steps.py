@@ -238,7 +238,8 @@ def pool(graph, x):
 def squeeze_and_excite(graph, x):
     _window(graph, x)
     pooled = graph.add(graph.pick("GlobalAveragePool", "GlobalMaxPool"), x)
-    mixed = graph.add("Conv", pooled, graph.weights([x.size(1), x.size(1)] + [1] * (x.rank - 2), 0.3))
+    point = [1] * (x.rank - 2)
+    mixed = graph.add("Conv", pooled, graph.weights([x.size(1), x.size(1), *point], 0.3), kernel_shape=point)
     _either_way(graph, "Mul", x, graph.add("HardSigmoid", mixed))
 
 

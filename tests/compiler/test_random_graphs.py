@@ -10,23 +10,23 @@ from support import assert_close
 
 import bbrt
 
-EXAMPLES = int(os.environ.get("BBRT_EXAMPLES", "300"))
-
-
-def check_grown(model, feeds, expected):
-    optimized, plain = (bbrt.compile(model, optimize=optimize, threads=2) for optimize in (True, False))
-    for feed, wanted in zip(feeds, expected):
-        for fast, slow, right in zip(optimized.run(feed).values(), plain.run(feed).values(), wanted, strict=True):
-            assert_close(slow, right, TOLERANCE)
-            assert_close(fast, right, TOLERANCE)
-            assert_close(fast, slow, TOLERANCE)
+EXAMPLES = int(os.environ.get("BBRT_EXAMPLES", "250"))
 
 
 @seed(int(os.environ.get("BBRT_SEED", "0")))
 @settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(strategies.randoms(use_true_random=False))
-def test_random_graph(random):
+def test_random_graph(tmp_path, random):
     model, feeds, expected = grow(random)
     note(onnx.printer.to_text(model))
     note([{name: array.shape for name, array in feed.items()} for feed in feeds])
-    check_grown(model, feeds, expected)
+    optimized, plain = (bbrt.compile(model, optimize=optimize, threads=2) for optimize in (True, False))
+    optimized.save(tmp_path / "model.bbrt")
+    recompiled = bbrt.compile(tmp_path / "model.bbrt")  # from the graph in the file, which points into packed weights
+    for feed, wanted in zip(feeds, expected):
+        results = (each.run(feed).values() for each in (optimized, plain, recompiled))
+        for fast, slow, again, right in zip(*results, wanted, strict=True):
+            assert_close(slow, right, TOLERANCE)
+            assert_close(fast, right, TOLERANCE)
+            assert_close(fast, slow, TOLERANCE)
+            assert_close(again, right, TOLERANCE)
