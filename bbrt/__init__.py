@@ -8,7 +8,21 @@ from bbrt.errors import Error, InputError, ModelError, RunError, Timeout
 if TYPE_CHECKING:
     from bbrt import op as op
     from bbrt import random as random
+    from bbrt import ray as ray
     from bbrt.compiler import infer_shapes as infer_shapes
+    from bbrt.roles.events import Failure as Failure
+    from bbrt.roles.events import Message as Message
+    from bbrt.roles.events import Output as Output
+    from bbrt.roles.language import Role as Role
+    from bbrt.roles.language import State as State
+    from bbrt.roles.language import collect as collect
+    from bbrt.roles.language import interval as interval
+    from bbrt.roles.language import send as send
+    from bbrt.roles.node import Node as Node
+    from bbrt.roles.part import Part as Part
+    from bbrt.roles.partitioning import partition as partition
+    from bbrt.roles.simulation import Simulation as Simulation
+    from bbrt.roles.splitting import split as split
     from bbrt.runtime.loading import compile as compile
     from bbrt.runtime.loading import load as load
     from bbrt.runtime.model import Model as Model
@@ -60,13 +74,20 @@ _HOMES = {
     **dict.fromkeys(["reduce", "sort"], "bbrt.tracing.folding"),
     **dict.fromkeys(["grad", "value_and_grad", "vmap"], "bbrt.tracing.transforms"),
     "solve_triangular": "bbrt.tracing.numpy.triangular",
+    **dict.fromkeys(["Role", "State", "collect", "interval", "send"], "bbrt.roles.language"),
+    **dict.fromkeys(["Failure", "Message", "Output"], "bbrt.roles.events"),
+    "Node": "bbrt.roles.node",
+    "Part": "bbrt.roles.part",
+    "partition": "bbrt.roles.partitioning",
+    "Simulation": "bbrt.roles.simulation",
+    "split": "bbrt.roles.splitting",
 }
 _MODULES = ("op", "random")
 __all__ = ["Error", "InputError", "ModelError", "RunError", "Timeout", *_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in (*_MODULES, "ray"):  # which `from bbrt import *` leaves out, as it would hide Ray itself
         return importlib.import_module(f"bbrt.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bbrt' has no attribute {name!r}")

@@ -40,7 +40,7 @@ def open_slots(model: onnx.ModelProto) -> list[tuple[str, onnx.NodeProto]]:
     return [slot for graph in (model.graph, *model.functions) for slot in _open_slots(graph.node)]
 
 
-def whole_model(source: Any) -> onnx.ModelProto:
+def whole_model(source: Any, inline: bool = True) -> onnx.ModelProto:
     """A model with its weights in it and its own functions inlined, from a path, bytes or a ModelProto."""
     try:
         if isinstance(source, str | os.PathLike):
@@ -49,7 +49,9 @@ def whole_model(source: Any) -> onnx.ModelProto:
             source = onnx.load_from_string(source)
         if not isinstance(source, onnx.ModelProto) or not source.HasField("graph"):
             raise ModelError(f"expected an ONNX model as a path, bytes or a ModelProto; found {type(source).__name__}")
-        return onnx.inliner.inline_local_functions(source, convert_version=True) if source.functions else source
+        if inline and source.functions:
+            return onnx.inliner.inline_local_functions(source, convert_version=True)
+        return source
     except (OSError, DecodeError, RuntimeError, onnx.checker.ValidationError) as error:
         raise ModelError(f"the model cannot be read: {error}") from None
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bbrt._fingerprint import FINGERPRINT
-from bbrt.errors import ModelError
+from bbrt.errors import Error, InputError, ModelError
 from bbrt.program import ELEMENT_NAMES, OBJECT, Port, Program
 from bbrt.runtime.encoding import decode, encode
 
@@ -99,6 +99,16 @@ def write(path: str, pieces: Iterable[Any], mode: int = 0o666) -> None:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
+
+
+def save(path: Any, pieces: Iterable[Any]) -> None:
+    """`write`, for a path that a user gave."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path to save to, found {type(path).__name__}")
+    try:
+        write(os.fsdecode(path), pieces)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write {os.fsdecode(path)!r}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _all_are(kind: Any, values: Iterable[Any]) -> bool:

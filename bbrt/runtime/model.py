@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from bbrt.errors import Error, InputError
+import numpy as np
+
 from bbrt.program import Port, Program
 from bbrt.runtime import file
 from bbrt.runtime.executor import Deadline, Executor
@@ -39,7 +40,7 @@ class Model(Executor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As an array, which protocol 5 passes out of band. The default thread count is that of the receiving machine.
-        return _unpickle, (file.join(file.serialize(self.program, self._origin)), *self._settings)
+        return _unpickle, (self._contents(), *self._settings)
 
     def _taking(self, names: frozenset[str]) -> "Model":
         """The same model, compiled to take these frozen inputs and any that were fed before."""
@@ -47,7 +48,7 @@ class Model(Executor):
 
         fed, model = self._thawed or (frozenset(), self)
         if not names <= fed:
-            saved = file.File(file.join(file.serialize(self.program, self._origin)), "a model whose weights are fed")
+            saved = file.File(self._contents(), "a model whose weights are fed")
             threads, max_memory, slots = self._settings
             model = Model(thaw(saved, fed | names), threads, max_memory, bind=slots)
             self._thawed = fed | names, model
@@ -68,13 +69,10 @@ class Model(Executor):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .bbrt file. An old one stays whole until the new one is, and for whoever has it loaded."""
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"expected a path to save to, found {type(path).__name__}")
-        pieces = file.serialize(self.program, self._origin)
-        try:
-            file.write(os.fsdecode(path), pieces)
-        except (OSError, ValueError) as error:
-            raise Error(f"cannot write {os.fsdecode(path)!r}: {getattr(error, 'strerror', None) or error}") from error
+        file.save(path, file.serialize(self.program, self._origin))
+
+    def _contents(self) -> np.ndarray:
+        return file.join(file.serialize(self.program, self._origin))
 
     async def run_async(
         self,

@@ -27,7 +27,7 @@ def record_with_bodies(operator: str, inputs: Sequence[Any], count: int, **scope
     return record(operator, inputs, scopes, count, bodies=bodies)
 
 
-def _truth(predicate: Any) -> Traced:
+def truth(predicate: Any) -> Traced:
     value = traced(predicate)
     if value.dtype != np.bool_ or value.value.size != 1:
         raise TraceError(f"a condition is one bool, not {value!r}; np.where chooses element by element")
@@ -41,7 +41,7 @@ def _may_match(a: Traced, b: Traced) -> bool:
 @also_outside_traces
 def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
     """`if_true(*operands) if predicate else if_false(*operands)`. Both give bundles of one structure, type and rank."""
-    predicate = _truth(predicate)
+    predicate = truth(predicate)
     arguments = rebuild(operands, map(traced, leaves(operands)))
     with building(), inner_scope() as first:
         result = if_true(*arguments)
@@ -61,10 +61,10 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     return rebuild(result, results)
 
 
-def _next_carried(before: Traced, after: Traced) -> Traced:
+def next_carried(before: Traced, after: Traced, what: str = "a loop's carried value") -> Traced:
     converts = after.weak and result_type(before, after) == before.dtype
     if not _may_match(before, after) or not (before.dtype == after.dtype or converts):
-        raise TraceError(f"a loop's carried value must keep its type, but {before!r} becomes {after!r}")
+        raise TraceError(f"{what} must keep its type, but {before!r} becomes {after!r}")
     after = after if after.dtype == before.dtype else traced(after, before.dtype)
     return after if after.value.shape == before.value.shape else after.reshape(before.shape)
 
@@ -80,13 +80,13 @@ def _loop(limit: Any, test: Callable[[Any], Any] | None, init: Any, step: Callab
             after = [traced(leaf) for leaf in leaves_like(init, carried)]
             dtypes = [result_type(old, new) if old.weak else old.dtype for old, new in zip(before, after)]
             if dtypes == [each.dtype for each in before]:
-                after = [*map(_next_carried, before, after)]
-                going = _truth(test(rebuild(init, after))) if test else going
+                after = [*map(next_carried, before, after)]
+                going = truth(test(rebuild(init, after))) if test else going
                 body.finish([going, *([*after, *leaves(items)] or PLACEHOLDER)])
                 break
         # A Python number starts as the type that the step gives it, so the step is traced again.
         initial = [each if each.dtype == dtype else traced(each, dtype) for each, dtype in zip(initial, dtypes)]
-    inputs = [None if limit is None else traced(limit, np.int64), test and _truth(test(rebuild(init, initial)))]
+    inputs = [None if limit is None else traced(limit, np.int64), test and truth(test(rebuild(init, initial)))]
     results = record_with_bodies("Loop", [*inputs, *initial], len(body.outputs) - 1, body=body)
     for value, old, new in zip(results, before, after):
         value.weak = old.weak and new.weak

@@ -17,7 +17,7 @@ from bbrt.tracing.recording import current, record_node, traced
 from bbrt.tracing.specs import Spec, fixed_spec, spec_of
 
 
-def _template(bundle: Any) -> str:
+def template_of(bundle: Any) -> str:
     """In the form that `bbrt.runtime.hosted.slots` reads."""
     positions = itertools.count()
 
@@ -63,8 +63,8 @@ class Slot:
         sizes |= {label: value.value.shape[axis] for label, (value, axis) in given.items()}
         attributes = {
             "slot": self.name,
-            "call": _template((arguments, keywords)),
-            "returns": _template(self.returns),
+            "call": template_of((arguments, keywords)),
+            "returns": template_of(self.returns),
             "arguments": [fixed_spec(operand.value).proto for operand in operands],
             "results": [spec.proto for spec in specs],
             "names": output_names(self.returns),
