@@ -41,6 +41,7 @@ def local_cluster(**options: Any) -> Iterator[None]:
         # Even with the dashboard and usage statistics off, Ray starts the dashboard's process, which asks the cloud
         # metadata addresses where it is running. No option prevents that, and actors do not need the process.
         with mock.patch("ray._private.node.Node.start_api_server"):
+            options.setdefault("resources", {"TPU": 0})  # Ray asks those addresses about any TPU that it finds
             ray.init(address="local", include_dashboard=False, **options)
         try:
             yield

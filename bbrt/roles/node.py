@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -31,9 +31,10 @@ def _peers_of(part: Part, id: str, peers: Any) -> dict[str, dict[str, int]]:
         raise InputError(f"role {part.role!r} needs peers for the roles {part.peer_roles}; found {found!r}")
     places = {}
     for role in part.peer_roles:
-        ids = list(peers[role]) if isinstance(peers[role], Iterable) and not isinstance(peers[role], str) else [None]
-        if not all(isinstance(each, str) for each in ids) or len(set(ids)) != len(ids):
-            raise InputError(f"peers[{role!r}] must be a list of distinct strings; found {peers[role]!r:.200}")
+        ids = peers[role]
+        is_list = isinstance(ids, Collection) and not isinstance(ids, str)
+        if not (is_list and all(isinstance(each, str) for each in ids) and len(set(ids)) == len(ids)):
+            raise InputError(f"peers[{role!r}] must be a list of distinct strings; found {ids!r:.200}")
         places[role] = {peer: place for place, peer in enumerate(ids) if peer != id}
     return places
 

@@ -165,8 +165,8 @@ class Placement:
             self._arrive(recv, output, type)
             shape = tuple(size if isinstance(size, int) else None for size in declared_sizes(type.tensor_type) or ())
             tensors.append((type.tensor_type.elem_type, shape))
-        is_timed = source.kind == TIMER
-        self.channels.append(Channel(name, source.role, receiver, tensors, origin and origin.number, is_timed))
+        answered = origin.number if origin else None
+        self.channels.append(Channel(name, source.role, receiver, tensors, answered, source.kind == TIMER))
 
     def _gather(self, recv: Cause | None, node: onnx.NodeProto) -> None:
         names = [port.name for port in recv.inputs] if recv and recv.kind == MESSAGE else []

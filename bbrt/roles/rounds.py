@@ -19,9 +19,10 @@ Context = tuple[int, dict[str, tuple[str, int]]]
 
 
 def is_new(seen: list[int], round: int, newest_only: bool) -> bool:
-    return (
-        not seen or round > seen[-1] or not (newest_only or round in seen or (len(seen) == WINDOW and round < seen[0]))
-    )
+    if not seen or round > seen[-1]:
+        return True
+    is_forgotten = len(seen) == WINDOW and round < seen[0]
+    return not (newest_only or is_forgotten or round in seen)
 
 
 def note(seen: list[int], round: int) -> None:
@@ -44,12 +45,8 @@ class Collector:
     """The open rounds of one collect, oldest first. Messages that are not replies share the one round 0."""
 
     def __init__(self, trigger: Trigger, channel: Channel, senders: Mapping[str, int], is_timed: bool) -> None:
-        self.trigger, self.is_reply, self.senders, self.is_timed = (
-            trigger,
-            channel.origin is not None,
-            senders,
-            is_timed,
-        )
+        self.trigger, self.senders = trigger, senders
+        self.is_reply, self.is_timed = channel.origin is not None, is_timed
         self.quorum = min(trigger.quorum or len(senders), len(senders))
         self.rounds: dict[int, Round] = {}
         if trigger.quorum > len(senders) and not trigger.period:
