@@ -23,7 +23,7 @@ def loss(w, x, y):
     return (np.log(1 + np.exp(scores)) - y * scores).mean()
 
 
-def federated(period):
+def federated(period=1, n=None, timeout=0.8):
     with server:
         w, rounds = bbrt.State("w", np.zeros(FEATURES, np.float32)), bbrt.State("rounds", 0)
         here = bbrt.send("model", w.get(after=bbrt.interval(period)), to=client)
@@ -32,7 +32,7 @@ def federated(period):
         update = bbrt.send("update", (here - STEP * bbrt.grad(loss)(here, x, y), np.float32(1) * y.size), to=server)
     with server:
         # Weighting by rows makes a round one step on all the data, however it is divided.
-        weights, rows = bbrt.collect(update, timeout=period * 0.8)
+        weights, rows = bbrt.collect(update, n, timeout)
         w.set(rows @ weights / rows.sum())
         rounds.set(rounds.get() + 1, after=rows)
 
@@ -64,46 +64,48 @@ def total_loss(w, shards):
 
 
 def simulated(shards, rounds, **network):
-    parts = bbrt.partition(bbrt.trace(federated, 1.0))
+    parts = bbrt.partition(bbrt.trace(federated))
     simulation = bbrt.Simulation.of(parts, {"client": len(shards)}, fillings(shards), **network)
     simulation.run(seconds=rounds + 0.9)
     return simulation.nodes["server"].state
 
 
-def on_ray(shards, rounds):
-    """Kills one client early on."""
+def on_ray(shards):
+    """Kills the first client after five rounds, and trains until the weights fit the others' rows."""
     import ray
 
-    def state_after(count):
+    def wait_until(is_done):
         deadline = time.monotonic() + 60
-        while (state := deployment.nodes["server"].state)["rounds"] < count:
+        while not is_done(state := deployment.nodes["server"].state):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"only {state['rounds']} rounds have finished")
-            time.sleep(0.02)
+                raise TimeoutError(f"training has not finished after {state['rounds']} rounds")
+            time.sleep(0.1)
         return state
 
-    parts = bbrt.partition(bbrt.trace(federated, 0.05))
+    # A round does not wait for the last client, so a dead one delays nothing.
+    parts = bbrt.partition(bbrt.trace(federated, period=0.1, n=len(shards) - 1, timeout=30))
+    goal = total_loss(central(shards[1:], 500), shards[1:]) + 1e-5
     with bbrt.ray.launch(parts, {"client": len(shards)}, fillings(shards)) as deployment:
-        state_after(rounds // 6)
+        wait_until(lambda state: state["rounds"] >= 5)
         ray.kill(deployment.nodes["client0"].actor)
-        return state_after(state_after(0)["rounds"] + rounds)
+        return wait_until(lambda state: total_loss(state["w"], shards[1:]) < goal)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ray", action="store_true", help="run as Ray actors, and kill a client midway")
-    shards = make_shards(4)
-    print(f"at the start: loss {total_loss(central(shards, 0), shards):.4f}")
-    print(f"central gradient descent, 60 steps: loss {total_loss(central(shards, 60), shards):.4f}")
-    if parser.parse_args().ray:
-        runs = {"Ray, with a client killed": on_ray(shards, 60)}
+    arguments, shards = parser.parse_args(), make_shards(4)
+
+    def report(name, w, rounds):
+        print(f"{name}: loss {total_loss(w, shards):.4f} after {rounds} rounds")
+
+    for steps in (0, 60):
+        report("central gradient descent", central(shards, steps), steps)
+    if arguments.ray:
+        report("Ray, with a client killed", **on_ray(shards))
     else:
-        runs = {
-            "a perfect network": simulated(shards, 60),
-            "20% lost and 20% duplicated": simulated(shards, 60, loss=0.2, duplication=0.2, delay=(0.01, 0.3)),
-        }
-    for name, state in runs.items():
-        print(f"{name}, {state['rounds']} rounds: loss {total_loss(state['w'], shards):.4f}")
+        report("a perfect network", **simulated(shards, 60))
+        report("20% lost and 20% duplicated", **simulated(shards, 60, loss=0.2, duplication=0.2, delay=(0.01, 0.3)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from role_programs import example, summing_parts
 
@@ -32,10 +33,9 @@ def test_the_split_model_equals_the_whole_one():
 def test_training_converges_with_a_client_killed_midway():
     federated = example("federated")
     shards = federated["make_shards"](3)
-    state = federated["on_ray"](shards, 40)
-    # Only the survivors' rows count from then on.
-    best = federated["total_loss"](federated["central"](shards[1:], 500), shards[1:])
-    assert federated["total_loss"](state["w"], shards[1:]) < best + 0.02
+    survivors = federated["central"](shards[1:], 500)
+    assert abs(survivors - federated["central"](shards, 500)).max() > 0.05
+    np.testing.assert_allclose(federated["on_ray"](shards)["w"], survivors, atol=0.02)
 
 
 def test_errors_snapshots_and_deaths_reach_the_driver():

@@ -36,7 +36,7 @@ def test_training_converges_on_a_bad_network_and_a_seed_repeats(federated):
 
 
 def test_nodes_share_their_parts_programs(federated):
-    parts, shards = parts_of(federated["federated"], 1.0), federated["make_shards"](3)
+    parts, shards = parts_of(federated["federated"]), federated["make_shards"](3)
     _, *clients = bbrt.Simulation.of(parts, {"client": 3}, federated["fillings"](shards)).nodes.values()
     assert len({id(model.program) for client in clients for model in client._models.values()}) == 1
 
