@@ -32,6 +32,8 @@ ADDITIONS = {
 CHECKED = ["-DBBRT_PORTABLE_WIDE", "-O1", "-Wno-psabi"]
 
 FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast"]
+# Arrays of vectors stay in registers only where their loops unroll, and GCC's own limits stop short of a tile.
+FLAGS += ["--param=max-completely-peeled-insns=1000", "--param=max-completely-peel-times=24"]
 DIRECTIVES = {
     "language_level": 3,
     "wraparound": False,

@@ -52,6 +52,7 @@ def open_openvino(model: Model, settings: Settings) -> Runner:
     options = {
         "INFERENCE_PRECISION_HINT": settings.precision,
         "INFERENCE_NUM_THREADS": settings.threads,
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # or it rounds the rows that meet compressed weights to int8
         "PERFORMANCE_HINT": "LATENCY",
         # It would pin the calling thread, which the other runtimes share.
         "ENABLE_CPU_PINNING": False,

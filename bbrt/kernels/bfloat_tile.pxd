@@ -1,5 +1,4 @@
 from bbrt.kernels.tile cimport Chunk, Product
 
 
-cdef void run_bfloats(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                      Py_ssize_t vectors) noexcept nogil
+cdef void run_bfloats(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil

@@ -7,7 +7,7 @@ from bbrt.chain_functions cimport Function
 cimport bbrt.kernels.maths as maths
 cimport bbrt.kernels.transcendental as transcendental
 from bbrt.kernels.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, word
-from bbrt.kernels.simd cimport LANES, choose, clamp, is_less, maximum, maximum_lane, minimum, splat, square_root, vf
+from bbrt.kernels.simd cimport LANES, clamp, maximum, maximum_lane, minimum, square_root, vf
 
 ctypedef fused integer:
     int32_t
@@ -100,7 +100,7 @@ cdef Failure on_vectors(int function, void* result, void* first, void* second, v
             y[i] = maths.gelu_by_tanh(a[i])
     elif function == Function.LEAKY_RELU:
         for i in range(vectors):
-            y[i] = choose(is_less(a[i], splat(0)), a[i] * b[i], a[i])
+            y[i] = maths.leaky_relu(a[i], b[i])
     return NULL
 
 

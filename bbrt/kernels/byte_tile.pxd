@@ -1,4 +1,4 @@
-from bbrt.kernels.tile cimport RunTile
+from bbrt.kernels.tile cimport RunTiles
 
 
-cdef RunTile byte_tile(bint small_weights) noexcept nogil
+cdef RunTiles byte_tile(bint small_weights) noexcept nogil

@@ -1,20 +1,18 @@
 """The tile for words of four bytes: unsigned rows times signed weights. It has builds of its own for VNNI."""
 from bbrt.kernels.narrow cimport HAS_SMALL_BYTES
 from bbrt.kernels.tile cimport Chunk, Product
-from bbrt.kernels.tiling cimport BYTES, SMALL_BYTES, tile_of_any_size
+from bbrt.kernels.tiling cimport BYTES, SMALL_BYTES, tiles_of_any_size
 
 
-cdef void run_bytes(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                    Py_ssize_t vectors) noexcept nogil:
-    tile_of_any_size(product, chunk, first_row, rows, vectors, BYTES)
+cdef void run_bytes(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
+    tiles_of_any_size(product, chunk, count, rows, BYTES)
 
 
-cdef void run_small_bytes(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                          Py_ssize_t vectors) noexcept nogil:
-    tile_of_any_size(product, chunk, first_row, rows, vectors, SMALL_BYTES)
+cdef void run_small_bytes(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
+    tiles_of_any_size(product, chunk, count, rows, SMALL_BYTES)
 
 
-cdef RunTile byte_tile(bint small_weights) noexcept nogil:
+cdef RunTiles byte_tile(bint small_weights) noexcept nogil:
     """With weights from -64 to 64, two products fit in 16 bits, and AVX2 has a shorter step that is still exact."""
     if HAS_SMALL_BYTES and small_weights:
         return run_small_bytes

@@ -6,16 +6,16 @@ zero points, a line of float32 offsets: a weight is integer * scale + offset. Ea
 
 A few rows decode the weights in registers. More rows share chunks that are decoded for the float32 tile.
 """
-from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
 from bbrt._kernels cimport register
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS, activate
 from bbrt.kernels.dense cimport Dense, prepare_rows, run
 from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, TASK_COLUMNS, Variant
 from bbrt.kernels.kernel cimport Call, Failure, Operand, ceiling_divide, last_size, mismatch
 from bbrt.kernels.narrow cimport load_float16, centred_field
 from bbrt.kernels.simd cimport (
-    ACCUMULATORS, LANES, bits_of, clamp, load, load_part, prefetch, splat, store, store_part, sum_lanes, vf,
+    ACCUMULATORS, LANES, bits_of, load, load_part, prefetch, splat, store, store_part, sum_lanes, vf,
 )
 from bbrt.kernels.tile cimport PANEL, PANEL_VECTORS, Product, multiply
 
@@ -26,6 +26,10 @@ cdef enum:
     MAX_DIRECT_ROWS = 2 * FEW_ROWS  # decoding twice in registers still beats a trip through memory
     CHUNK_STEPS = 96  # by TASK_COLUMNS floats is 24 KB; a multiple of the steps in any line
     AHEAD = 16 * PANEL  # words
+
+cdef enum:  # its own parameters
+    BITS = ACTIVATION_PARAMETERS  # of a weight
+    HEADER = BITS + 1             # lines before a block's weights
 
 cdef struct Weights:
     const float* panels
@@ -141,8 +145,9 @@ cdef void multiply_in_registers(const Product* product, const Weights* weights, 
             total = totals[row * VECTORS + vector]
             if product.addend != NULL:
                 total += load_part(product.addend + (first_row + row) * product.addend_stride + first, count)
-            store_part(product.output + (first_row + row) * product.output_stride + first,
-                       clamp(total, splat(product.low), splat(product.high)), count)
+            if product.activation != NULL:
+                activate(&total, 1, product.activation)
+            store_part(product.output + (first_row + row) * product.output_stride + first, total, count)
 
 
 cdef inline void decode_lines(float* target, const Weights* weights, const float* panel, Py_ssize_t first_step,
@@ -187,7 +192,6 @@ cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ss
     cdef Py_ssize_t step = 0, panel, row
     chunk.rows, chunk.panels, chunk.panel_stride = rows, decoded, CHUNK_STEPS * PANEL
     chunk.columns = min(whole.columns - column, <Py_ssize_t>TASK_COLUMNS)
-    chunk.low, chunk.high = -INFINITY, INFINITY
     chunk.output += column
     chunk.bias += column
     if chunk.addend != NULL:
@@ -200,18 +204,17 @@ cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ss
         for row in range(whole.row_count):
             rows[row] = whole.rows[row] + step
         step += chunk.depth
-        if step == whole.depth:
-            chunk.low, chunk.high = whole.low, whole.high
+        chunk.activation = whole.activation if step == whole.depth else NULL
         multiply(&chunk)
         chunk.bias, chunk.addend, chunk.addend_stride = NULL, chunk.output, chunk.output_stride
 
 
 cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
     cdef const Operand* packed = &call.operands[1]
-    cdef int bits = call.parameters[2], group
+    cdef int bits = call.parameters[BITS], group
     cdef Py_ssize_t index
     cdef Weights weights
-    weights.header = call.parameters[3]
+    weights.header = call.parameters[HEADER]
     weights.block_steps = (packed.shape[2] - weights.header) * (32 // bits)
     weights.block_stride = packed.shape[2] * PANEL
     weights.panel_stride = packed.shape[1] * weights.block_stride
@@ -226,9 +229,8 @@ cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t fir
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
-    """Its own parameters are the bits of a weight, and the lines before a block's weights."""
     cdef const Operand* weights = &call.operands[1]
-    cdef Py_ssize_t bits = call.parameters[2], header = call.parameters[3], block_steps
+    cdef Py_ssize_t bits = call.parameters[BITS], header = call.parameters[HEADER], block_steps
     if not (bits == 16 and header == 0 or bits in (2, 4, 8) and header in (1, 2)) or weights.shape[2] <= header:
         return mismatch()
     block_steps = (weights.shape[2] - header) * (32 // bits)
@@ -239,4 +241,4 @@ cdef Failure prepare(Call* call) noexcept nogil:
 
 
 register("compressed.product", prepare, run, sizeof(Dense),
-         "float32:rows uint32:dense:4 float32:dense float32:matrix ... -> float32:matrix", 4, True)
+         "float32:rows uint32:dense:4 float32:dense float32:matrix ... -> float32:matrix", HEADER + 1, True)

@@ -6,10 +6,11 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from bbrt._kernels cimport register
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.finish cimport floats_variant, prepare_finish, run_blocks
 from bbrt.kernels.kernel cimport Operand, borrow, ceiling_divide, last_size, mismatch
 from bbrt.kernels.tile cimport PANEL, Product, start_product
-from bbrt.kernels.windows cimport AXES, Axis, input_index, is_inside, read_windows
+from bbrt.kernels.windows cimport AXES, Axis, input_index, is_inside, reach_of, read_windows
 
 
 cdef enum:
@@ -41,7 +42,7 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
 cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noexcept nogil:
     cdef Convolution* plan = <Convolution*>call.plan
     cdef const Operand* weights = &call.operands[1]
-    cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells
+    cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells, index
     cdef Failure failure
     if (not read_windows(&plan.windows, call) or weights.shape[0] != panels or weights.shape[2] != PANEL
             or weights.shape[1] != plan.windows.taps * plan.windows.channels
@@ -49,6 +50,8 @@ cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noex
         return mismatch()
     failure = prepare_finish(&plan.finish, call, variant, plan.windows.parameters, 2 * plan.windows.channels)
     plan.padding = padding
+    for index in range(AXES if plan.finish.input_pace else 0):
+        plan.finish.input_lead += reach_of(&plan.windows.axes[index]) * plan.windows.axes[index].step
     choose_segments(plan)
     depth, cells = plan.joined * plan.windows.channels, plan.segments * plan.finish.block_rows
     if call.tasks:
@@ -134,4 +137,4 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
 
 
 register("convolution.direct", prepare, run, sizeof(Convolution),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", 2, True)
+         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)

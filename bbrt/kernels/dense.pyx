@@ -1,5 +1,6 @@
 """Rows times constant weights, packed as [panel, depth, PANEL]."""
 from bbrt._kernels cimport plan_nest, register
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.finish cimport MAX_BLOCK_ROWS, floats_variant, prepare_finish, run_blocks
 from bbrt.kernels.kernel cimport (
     MAX_NESTED, MAX_RANK, Operand, advance, ceiling_divide, last_size, locate, mismatch,
@@ -58,4 +59,4 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
 
 
 register("dense.product", prepare, run, sizeof(Dense),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", 2, True)
+         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)

@@ -24,6 +24,7 @@ cdef struct Step:
 cdef struct Chain:
     int step_count
     int first_operand
+    int block  # elements
     bint reads_output
     double nanoseconds
     Step steps[MAX_STEPS]

@@ -22,6 +22,7 @@ from bbrt.kernels.simd cimport LANES, splat, store
 cdef enum:
     STEP_WORDS = 6
     TASK = 8 * BLOCK
+    FEW_REGISTERS = 6  # of narrow types: their blocks can be twice as long
 
 LIMITS = {"inputs": MAX_NESTED - 1, "steps": MAX_STEPS, "registers": MAX_REGISTERS}
 
@@ -66,7 +67,7 @@ cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int 
     chain.first_operand = first_input
     chain.step_count = (call.parameter_count - first_parameter) // STEP_WORDS
     chain.reads_output = False
-    chain.nanoseconds = 0
+    chain.nanoseconds, chain.block = 0, 2 * BLOCK
     if chain.step_count == 0:
         return NULL
     if not 0 < chain.step_count <= MAX_STEPS or output < 0 or not plan_nest(&chain.nest, operands, output + 1, 0):
@@ -76,12 +77,16 @@ cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int 
     for index in range(output + 1):
         if operands[index].itemsize > 8:
             return mismatch()
+        if operands[index].itemsize > 4:
+            chain.block = BLOCK
     for index in range(chain.step_count):
         step = &chain.steps[index]
         if not read_step(step, &call.parameters[first_parameter + index * STEP_WORDS], types):
             return mismatch()
         if step.result < output or (step.result == output) != (index == chain.step_count - 1):
             return mismatch()
+        if step.result >= FEW_REGISTERS or itemsize_of(step.result_type) > 4:
+            chain.block = BLOCK
         chain.reads_output |= output in (step.a, step.b, step.c)
         chain.nanoseconds += nanoseconds_per_element(step) * chain.nest.size
     return NULL if types[output] == operands[output].type else mismatch()
@@ -115,7 +120,7 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
     cdef Py_ssize_t index[MAX_RANK]
     cdef Py_ssize_t offsets[MAX_NESTED]
     cdef char* registers[MAX_REGISTERS]
-    cdef Py_ssize_t rows, columns, count, row_stride = 0, column_stride = 0, width
+    cdef Py_ssize_t rows, columns, count, row_stride = 0, column_stride = 0, width, block = chain.block
     cdef char* address = NULL
     cdef char* first
     cdef const Step* step
@@ -127,9 +132,9 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
         registers[chain.steps[number].result] = block_of(workspace, chain.steps[number].result)
     locate(nest, begin, index, offsets)
     while begin < end:
-        rows, columns = 1, min(<Py_ssize_t>BLOCK, width - index[last], end - begin)
-        if last > 0 and columns == width and 2 * width <= BLOCK:
-            rows = min(<int>min(<Py_ssize_t>BLOCK, end - begin) // <int>width, nest.shape[last - 1] - index[last - 1])
+        rows, columns = 1, min(block, width - index[last], end - begin)
+        if last > 0 and columns == width and 2 * width <= block:
+            rows = min(<int>min(block, end - begin) // <int>width, nest.shape[last - 1] - index[last - 1])
             if rows > LANES and width % LANES:
                 rows -= rows % LANES
         elif columns > 8 * LANES:

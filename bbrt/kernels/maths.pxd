@@ -2,7 +2,8 @@
 from libc.math cimport INFINITY, NAN
 
 from bbrt.kernels.simd cimport (
-    bits_of, choose, clamp, from_bits, is_equal, is_less, larger, smaller, splat, splat_integer, to_floats, vf, vi,
+    HAS_ROUNDING, bits_of, choose, clamp, from_bits, is_equal, is_less, larger, nearest, smaller, splat, splat_integer,
+    to_floats, vf, vi,
 )
 
 
@@ -16,12 +17,14 @@ cdef inline vf with_sign_of(vf magnitude, vf x) noexcept nogil:
 
 cdef inline vf round_to_even(vf x) noexcept nogil:
     cdef vf whole = splat(8388608.0)  # from 2**23 up a float has no fraction, so adding it rounds
+    if HAS_ROUNDING:
+        return nearest(x)
     return choose(is_less(absolute(x), whole), with_sign_of((absolute(x) + whole) - whole, x), x)
 
 
 cdef inline vf round_down(vf x) noexcept nogil:
-    cdef vf nearest = round_to_even(x)
-    return choose(is_less(x, nearest), nearest - splat(1), nearest)
+    cdef vf whole = round_to_even(x)
+    return choose(is_less(x, whole), whole - splat(1), whole)
 
 
 cdef inline vf exp_of_remainder(vf x, vi* exponent) noexcept nogil:
@@ -107,6 +110,10 @@ cdef inline vf gelu(vf x) noexcept nogil:
 
 cdef inline vf gelu_by_tanh(vf x) noexcept nogil:
     return x * sigmoid(x * (x * x * splat(0.0713548163) + splat(1.59576912)))  # 1 + tanh would cancel too
+
+
+cdef inline vf leaky_relu(vf x, vf slope) noexcept nogil:
+    return choose(is_less(x, splat(0)), x * slope, x)
 
 
 cdef inline vf hard_swish(vf x) noexcept nogil:

@@ -14,6 +14,8 @@ from bbrt.kernels.simd cimport (
 cdef enum:
     TASK_ELEMENTS = 8192
     BAND = 32  # rows or columns of a transpose that are worked on together, to use whole cache lines
+    WOVEN = 4  # so few planes, such as an image's colours, are interleaved without squares
+    FEW_ELEMENTS = 64  # a call of copy_matrix costs about as much as moving these
 
 cdef struct Copy:
     Nest nest  # over blocks: each is `rows` by `columns` elements, or what is left
@@ -52,6 +54,31 @@ cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const
             store_part(target + row * target_stride, rows[row], width)
 
 
+cdef inline void weave(word* target, word* source, Py_ssize_t stride, Py_ssize_t length, int count,
+                       bint joins) noexcept nogil:
+    """Interleaves a constant `count` of planes that lie `stride` apart, or parts them. The C compiler vectorises it."""
+    cdef word[::1] woven = borrow(target if joins else source, length * count)
+    cdef word[::1] planes = borrow(source if joins else target, (count - 1) * stride + length)
+    cdef Py_ssize_t index
+    cdef int plane
+    for index in range(length):
+        for plane in range(count):
+            if joins:
+                woven[index * count + plane] = planes[plane * stride + index]
+            else:
+                planes[plane * stride + index] = woven[index * count + plane]
+
+
+cdef inline void weave_few(word* target, word* source, Py_ssize_t stride, Py_ssize_t length, Py_ssize_t count,
+                           bint joins) noexcept nogil:
+    if count == 2:
+        weave(target, source, stride, length, 2, joins)
+    elif count == 3:
+        weave(target, source, stride, length, 3, joins)
+    else:
+        weave(target, source, stride, length, 4, joins)
+
+
 cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
                      word* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
                      Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
@@ -66,6 +93,10 @@ cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t
             value = source[row * source_row_stride]
             for column in range(columns):
                 target[row * target_row_stride + column] = value
+    elif target_column_stride == source_row_stride == 1 and 2 <= columns == target_row_stride <= WOVEN:
+        weave_few(target_data, source_data, source_column_stride, rows, columns, True)
+    elif target_column_stride == source_row_stride == 1 and 2 <= rows == source_column_stride <= WOVEN:
+        weave_few(target_data, source_data, target_row_stride, columns, rows, False)
     elif columns < 8 and rows > columns:
         for column in range(columns):
             for row in range(rows):
@@ -106,6 +137,7 @@ cdef void copy_matrix(char* target, Py_ssize_t target_row_stride, Py_ssize_t tar
     cdef const float* source_row
     # From a quarter full, a square of shuffles beats moving its elements one by one.
     cdef bint fills_squares = itemsize == 4 and 4 * min(rows, LANES) * min(columns, LANES) >= LANES * LANES
+    fills_squares &= min(rows, columns) >= WOVEN
     if target_column_stride == 1 and source_column_stride == 1 and itemsize == 4 and 4 <= columns <= 256:
         for row in range(rows):
             target_row = <float*>target + row * target_row_stride
@@ -160,6 +192,14 @@ cdef int tightest_axis(const Nest* nest, int operand) noexcept nogil:
     return best
 
 
+cdef int longest_axis(const Nest* nest) noexcept nogil:
+    cdef int axis, best = 0
+    for axis in range(nest.rank):
+        if nest.shape[axis] >= nest.shape[best]:
+            best = axis
+    return best
+
+
 cdef void add_block_axis(Nest* nest, Py_ssize_t size, Py_ssize_t block, const Py_ssize_t* strides) noexcept nogil:
     nest.shape[nest.rank] = ceiling_divide(size, block)
     nest.strides[nest.rank][0], nest.strides[nest.rank][1] = strides[0] * block, strides[1] * block
@@ -182,7 +222,10 @@ cdef Failure prepare_copy(Call* call) noexcept nogil:
     take_axis(nest, tightest_axis(nest, 1), &plan.total_columns, plan.column_strides)
     plan.total_rows, plan.row_strides[0], plan.row_strides[1] = 1, 0, 0
     if nest.rank:
-        take_axis(nest, tightest_axis(nest, 0), &plan.total_rows, plan.row_strides)
+        axis = tightest_axis(nest, 0)
+        if nest.shape[axis] * plan.total_columns < FEW_ELEMENTS:
+            axis = longest_axis(nest)
+        take_axis(nest, axis, &plan.total_rows, plan.row_strides)
     plan.columns = min(plan.total_columns, <Py_ssize_t>TASK_ELEMENTS)
     if plan.column_strides[0] > plan.row_strides[0] > 0:
         plan.columns = min(plan.columns, TASK_ELEMENTS // min(plan.total_rows, <Py_ssize_t>BAND) // 4)

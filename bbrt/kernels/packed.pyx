@@ -5,6 +5,7 @@ scale, padded as the bias is, and whether every weight lies from -64 to 64. An i
 """
 from bbrt._kernels cimport register
 from bbrt.kernels cimport convolution, dense
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.bfloat_tile cimport run_bfloats
 from bbrt.kernels.byte_tile cimport byte_tile
 from bbrt.kernels.finish cimport Variant
@@ -14,12 +15,12 @@ from bbrt.kernels.windows cimport AXIS_PARAMETERS
 
 
 cdef void multiply_bfloats(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
-    product.run_tile = run_bfloats
+    product.run_tiles = run_bfloats
     multiply(product)
 
 
 cdef inline void multiply_bytes(Product* product, const Call* call, Py_ssize_t column, bint small) noexcept nogil:
-    product.run_tile = byte_tile(small)
+    product.run_tiles = byte_tile(small)
     product.starts = <const int*>call.operands[4].data + column
     if call.outputs.type == FLOAT32:
         product.scales = &floats(&call.operands[5])[column]
@@ -49,7 +50,8 @@ cdef Failure prepare_dense_bfloats(Call* call) noexcept nogil:
 
 
 cdef Failure prepare_dense_bytes(Call* call) noexcept nogil:
-    return dense.prepare_panels(call, bytes_variant(call.parameters[2])) if has_columns(call) else mismatch()
+    cdef Variant variant = bytes_variant(call.parameters[ACTIVATION_PARAMETERS])
+    return dense.prepare_panels(call, variant) if has_columns(call) else mismatch()
 
 
 cdef Failure prepare_convolve_bfloats(Call* call) noexcept nogil:
@@ -58,7 +60,7 @@ cdef Failure prepare_convolve_bfloats(Call* call) noexcept nogil:
 
 cdef Failure prepare_convolve_bytes(Call* call) noexcept nogil:
     """A further parameter, just after the windows', is the word to pad with."""
-    cdef int first = 2 + AXIS_PARAMETERS * (call.operands.rank - 2)
+    cdef int first = ACTIVATION_PARAMETERS + AXIS_PARAMETERS * (call.operands.rank - 2)
     cdef Variant variant
     if call.operands.rank < 3 or call.parameter_count < first + 2 or not has_columns(call):
         return mismatch()
@@ -70,9 +72,11 @@ cdef Failure prepare_convolve_bytes(Call* call) noexcept nogil:
 OPERANDS = "uint32:rows uint32:dense:3 float32:dense float32:matrix"
 BFLOATS = f"{OPERANDS} ... -> float32:matrix"
 BYTES = f"{OPERANDS} int32:dense float32:dense ... -> float32|int32:matrix"
-register("packed.dense_bfloats", prepare_dense_bfloats, dense.run, sizeof(dense.Dense), BFLOATS, 2, True)
-register("packed.dense_bytes", prepare_dense_bytes, dense.run, sizeof(dense.Dense), BYTES, 3, True)
+register("packed.dense_bfloats", prepare_dense_bfloats, dense.run, sizeof(dense.Dense), BFLOATS,
+         ACTIVATION_PARAMETERS, True)
+register("packed.dense_bytes", prepare_dense_bytes, dense.run, sizeof(dense.Dense), BYTES,
+         ACTIVATION_PARAMETERS + 1, True)
 register("packed.convolve_bfloats", prepare_convolve_bfloats, convolution.run, sizeof(convolution.Convolution),
-         BFLOATS, 2, True)
+         BFLOATS, ACTIVATION_PARAMETERS, True)
 register("packed.convolve_bytes", prepare_convolve_bytes, convolution.run, sizeof(convolution.Convolution),
-         BYTES, 2, True)
+         BYTES, ACTIVATION_PARAMETERS, True)

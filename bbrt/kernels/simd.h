@@ -66,6 +66,17 @@ HELPER vf square_root(vf x) { EACH_LANE x[lane] = __builtin_sqrtf(x[lane]); retu
 #endif
 
 #if defined(__AVX512F__)
+#define HAS_ROUNDING 1
+#define nearest(x) _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC)
+#elif defined(__AVX2__) && LANES == 8
+#define HAS_ROUNDING 1
+#define nearest(x) _mm256_round_ps(x, _MM_FROUND_NO_EXC)
+#else
+#define HAS_ROUNDING 0
+#define nearest(x) (x)
+#endif
+
+#if defined(__AVX512F__)
 HELPER vf load_part(const float *source, long count) { return _mm512_maskz_loadu_ps((1u << count) - 1, source); }
 HELPER void store_part(float *target, vf x, long count) { _mm512_mask_storeu_ps(target, (1u << count) - 1, x); }
 #else

@@ -11,6 +11,7 @@ cdef extern from "simd.h" nogil:
     enum:
         LANES
         ACCUMULATORS  # how many vectors a tile can keep in registers beside its operands
+        HAS_ROUNDING
 
     vf splat(float x)
     vi splat_integer(int32_t x)
@@ -33,6 +34,7 @@ cdef extern from "simd.h" nogil:
     vf larger(vf a, vf b)
     vf smaller(vf a, vf b)
     vf square_root(vf x)
+    vf nearest(vf x)  # integer, ties to even; only with HAS_ROUNDING
     vf shuffle(vf a, vf b, vi lanes)  # lanes from LANES up come from `b`
     float first_lane(vf x)
     void prefetch "__builtin_prefetch"(const void* address)

@@ -1,3 +1,7 @@
+from bbrt.kernels.activation cimport Activation
+from bbrt.kernels.upcoming cimport Upcoming
+
+
 cdef extern from "simd.h":
     enum:
         LANES
@@ -14,19 +18,24 @@ cdef struct Chunk:  # some segments, or part of one, against a few vectors' wort
     Py_ssize_t segments
     Py_ssize_t first_step
     Py_ssize_t steps
+    Py_ssize_t row
     Py_ssize_t column
+    Py_ssize_t vectors
     Py_ssize_t last_lanes  # columns in the last vector
     bint is_first
     bint is_last
     const char* ahead  # this tile's share of the next chunk, which it prefetches
+    const char* last_ahead
     Py_ssize_t ahead_step
+    Py_ssize_t ahead_share
+    Py_ssize_t upcoming_lines  # for each tile to fetch
 
-ctypedef void (*RunTile)(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                         Py_ssize_t vectors) noexcept nogil
+# Runs `count` tiles of `rows` rows each, from `chunk.row` on.
+ctypedef void (*RunTiles)(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil
 
 cdef struct Product:
-    # output = clamp(rows x weights + bias + addend). Each row is `segments` runs of `depth` floats, found through a
-    # table of pointers, so a convolution's windows need no copy.
+    # output = activation(rows x weights + bias + addend). Each row is `segments` runs of `depth` floats, found through
+    # a table of pointers, so a convolution's windows need no copy.
     const float** rows  # [segment * row_count + row]
     Py_ssize_t row_count
     Py_ssize_t segments
@@ -39,12 +48,12 @@ cdef struct Product:
     Py_ssize_t addend_stride
     float* output
     Py_ssize_t output_stride
-    float low
-    float high
+    const Activation* activation  # or NULL
+    Upcoming* upcoming            # or NULL
     # Other tiles read each float of the rows and panels as a word of two bfloat16s or four bytes.
-    RunTile run_tile
-    # For bytes, which take no addend: output = clamp((rows x weights + starts) * scales + bias). Both are padded as the
-    # bias is. Without scales, the output holds the int32 sums.
+    RunTiles run_tiles
+    # For bytes, which take no addend: output = activation((rows x weights + starts) * scales + bias). Both are padded
+    # as the bias is. Without scales, the output holds the int32 sums.
     const int* starts
     const float* scales
 

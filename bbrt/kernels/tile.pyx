@@ -2,38 +2,35 @@
 
 Each sum runs along the depth in order, so its bits do not depend on how rows and columns are divided up.
 """
-from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from bbrt.kernels.kernel cimport ceiling_divide
 from bbrt.kernels.movement cimport copy_matrix
 from bbrt.kernels.simd cimport ACCUMULATORS
-from bbrt.kernels.tiling cimport FLOATS, MAX_VECTORS, UNROLL, tile_of_any_size
+from bbrt.kernels.tiling cimport FLOATS, MAX_VECTORS, tiles_of_any_size
 
 
 cdef enum:
     CHUNK_FLOATS = 4096 * (1 + LANES // 16)  # of weights: they stay in the first-level cache for all rows
 
 
-cdef void run_tile(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                   Py_ssize_t vectors) noexcept nogil:
-    tile_of_any_size(product, chunk, first_row, rows, vectors, FLOATS)
+cdef void run_tiles(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
+    tiles_of_any_size(product, chunk, count, rows, FLOATS)
 
 
 cdef void start_product(Product* product) noexcept nogil:
-    """Sets the defaults: float32, one segment, and no bias, addend or clamp."""
+    """Sets the defaults: float32, one segment, and no bias, addend or activation."""
     memset(product, 0, sizeof(Product))
-    product.run_tile = run_tile
+    product.run_tiles = run_tiles
     product.segments = 1
-    product.low, product.high = -INFINITY, INFINITY
 
 
 cdef void multiply(const Product* product) noexcept nogil:
     """Fastest when the rows' data fits the second-level cache. The weights may stream from memory."""
     cdef Py_ssize_t rows = product.row_count, depth = product.depth
     cdef int tiles = (<int>rows + TILE_ROWS - 1) // TILE_ROWS
-    cdef int height, taller, number, widest, chunk_steps, chunk_segments = 1
-    cdef Py_ssize_t vectors, row, tile_rows, share
+    cdef int height, taller, widest, shares, chunk_steps, chunk_segments = 1
+    cdef Py_ssize_t vectors
     cdef const float* group
     cdef Chunk chunk
     if rows == 0:
@@ -44,14 +41,15 @@ cdef void multiply(const Product* product) noexcept nogil:
     if tiles == 1:  # nothing is read twice
         chunk_steps, chunk_segments = depth, product.segments
     elif depth > chunk_steps:
-        chunk_steps = ceiling_divide(depth, ceiling_divide(depth, chunk_steps * 3 // 2) * UNROLL) * UNROLL
+        chunk_steps = ceiling_divide(depth, ceiling_divide(depth, chunk_steps * 3 // 2))
     else:
         chunk_segments = chunk_steps * 3 // 2 // max(<int>depth, 1)
-    chunk.ahead_step = 128 if tiles < 4 else 64 if tiles < 8 else 32
+    shares = 1 if tiles == 1 else 2 if tiles < 4 else 4 if tiles < 8 else 8  # of the next chunk, to prefetch
+    chunk.ahead_step = PANEL * sizeof(float) // shares
     chunk.column = 0
     while chunk.column < product.columns:
         vectors = ceiling_divide(product.columns - chunk.column, LANES)
-        vectors = widest if vectors >= widest else min(vectors, 4)
+        chunk.vectors = vectors = widest if vectors >= widest else min(vectors, 4)
         chunk.last_lanes = min(<Py_ssize_t>LANES, product.columns - chunk.column - (vectors - 1) * LANES)
         group = product.panels + chunk.column // PANEL * product.panel_stride
         chunk.weights = group
@@ -63,19 +61,20 @@ cdef void multiply(const Product* product) noexcept nogil:
             chunk.is_last = (chunk.first_step + chunk.steps == depth
                              and chunk.first_segment + chunk.segments == product.segments)
             if tiles == 1:
-                chunk.ahead, chunk.ahead_step = <const char*>(chunk.weights + 16 * PANEL), UNROLL * PANEL * 4
+                chunk.ahead = <const char*>(chunk.weights + 16 * PANEL)
             elif chunk.is_last:
                 chunk.ahead = <const char*>(group + ceiling_divide(vectors, PANEL_VECTORS) * product.panel_stride)
             else:
                 chunk.ahead = <const char*>(chunk.weights + chunk.segments * chunk.steps * PANEL)
-            share = chunk.segments * (chunk.steps // UNROLL) * chunk.ahead_step
-            row = 0
-            for number in range(tiles):
-                tile_rows = height + (number < taller)
-                product.run_tile(product, &chunk, row, tile_rows, vectors)
-                row += tile_rows
-                if (number + 1) * chunk.ahead_step < UNROLL * PANEL * 4:
-                    chunk.ahead += share
+            chunk.ahead_share = chunk.segments * chunk.steps * chunk.ahead_step
+            chunk.last_ahead = chunk.ahead + (shares - 1) * chunk.ahead_share
+            chunk.row = chunk.upcoming_lines = 0
+            if product.upcoming != NULL and product.upcoming.count:
+                chunk.upcoming_lines = 1 + <Py_ssize_t>(
+                    product.upcoming.pace * (chunk.segments * chunk.steps * vectors * LANES * (height + (taller > 0))))
+            if taller:
+                product.run_tiles(product, &chunk, taller, height + 1)
+            product.run_tiles(product, &chunk, tiles - taller, height)
             chunk.weights += chunk.segments * chunk.steps * PANEL
             chunk.is_first = False
             chunk.first_step += chunk.steps

@@ -1,17 +1,16 @@
 """The loops that keep a tile of sums in registers. Each tile family inlines them with its own arithmetic."""
-from libc.math cimport INFINITY
-
+from bbrt.kernels.activation cimport activate
 from bbrt.kernels.narrow cimport BFLOAT_PARTS, BYTE_PARTS, dot_bfloats, dot_bytes, dot_small_bytes
 from bbrt.kernels.simd cimport (
-    ACCUMULATORS, LANES, bits_of, clamp, from_bits, load, load_part, prefetch, splat, splat_integer, store, store_part,
+    ACCUMULATORS, LANES, bits_of, from_bits, load, load_part, prefetch, splat, splat_integer, store, store_part,
     to_floats, vf, vi,
 )
 from bbrt.kernels.tile cimport PANEL, PANEL_VECTORS, TILE_ROWS, Chunk, Product
+from bbrt.kernels.upcoming cimport fetch_lines
 
 
 cdef enum:
     MAX_VECTORS = 8
-    UNROLL = 4
 
 cdef enum Arithmetic:
     FLOATS
@@ -64,10 +63,8 @@ cdef inline void tile(const Product* product, const Chunk* chunk, Py_ssize_t fir
     cdef float* output = product.output + first_row * output_stride + chunk.column
     cdef const float* starts = <const float*>product.starts if arithmetic >= BYTES else product.bias
     cdef const float* addend
-    cdef int row, vector, unrolled
-    cdef vf low, high, start, scale
-    if rows > TILE_ROWS or rows * vectors > ACCUMULATORS:
-        return
+    cdef int row, vector
+    cdef vf start, scale
     if not chunk.is_first:
         for row in range(rows):
             for vector in range(vectors):
@@ -86,32 +83,20 @@ cdef inline void tile(const Product* product, const Chunk* chunk, Py_ssize_t fir
     for segment in range(chunk.first_segment, chunk.first_segment + chunk.segments):
         for row in range(rows):
             sources[row] = product.rows[segment * product.row_count + first_row + row] + chunk.first_step
-        step = 0
-        while step + UNROLL <= steps:
+        for step in range(steps):  # not unrolled: GCC would spill sums
             for vector in range((vectors + PANEL_VECTORS - 1) // PANEL_VECTORS):
                 prefetch(ahead + vector * panel_stride * 4)
-                prefetch(ahead + vector * panel_stride * 4 + 64)
-            ahead += ahead_step
-            for unrolled in range(UNROLL):
-                accumulate(sums, sources, weights + unrolled * PANEL, panel_stride, step + unrolled, rows, vectors,
-                           arithmetic)
-            weights += UNROLL * PANEL
-            step += UNROLL
-        while step < steps:
             accumulate(sums, sources, weights, panel_stride, step, rows, vectors, arithmetic)
+            ahead += ahead_step
             weights += PANEL
-            step += 1
     if arithmetic >= BYTES and chunk.is_last and product.scales != NULL:
         for vector in range(vectors):
             scale = load(product.scales + chunk.column + vector * LANES)
             start = load(product.bias + chunk.column + vector * LANES)
             for row in range(rows):
                 sums[row * vectors + vector] = to_floats(bits_of(sums[row * vectors + vector])) * scale + start
-    if chunk.is_last and (product.low != -INFINITY or product.high != INFINITY):
-        low, high = splat(product.low), splat(product.high)
-        for row in range(rows):
-            for vector in range(vectors):
-                sums[row * vectors + vector] = clamp(sums[row * vectors + vector], low, high)
+    if chunk.is_last and product.activation != NULL:
+        activate(sums, rows * vectors, product.activation)
     for row in range(rows):
         for vector in range(vectors - 1):
             store(output + row * output_stride + vector * LANES, sums[row * vectors + vector])
@@ -124,31 +109,42 @@ cdef inline void tile(const Product* product, const Chunk* chunk, Py_ssize_t fir
             store_part(output + row * output_stride, sums[row * vectors + vectors - 1], last_lanes)
 
 
-cdef inline void tile_of_any_height(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                                    int vectors, Arithmetic arithmetic) noexcept nogil:
+cdef inline void tiles(const Product* product, Chunk* chunk, Py_ssize_t count, int rows, int vectors,
+                       Arithmetic arithmetic) noexcept nogil:
+    """GCC keeps a tile's sums out of memory only inside a loop, where it unrolls early enough."""
+    for _ in range(count if rows <= TILE_ROWS and rows * vectors <= ACCUMULATORS else 0):
+        if chunk.upcoming_lines:
+            fetch_lines(product.upcoming, chunk.upcoming_lines)
+        tile(product, chunk, chunk.row, rows, vectors, arithmetic)
+        chunk.row += rows
+        chunk.ahead = min(chunk.ahead + chunk.ahead_share, chunk.last_ahead)
+
+
+cdef inline void tiles_of_any_height(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows,
+                                     int vectors, Arithmetic arithmetic) noexcept nogil:
     if rows == 6:
-        tile(product, chunk, first_row, 6, vectors, arithmetic)
+        tiles(product, chunk, count, 6, vectors, arithmetic)
     elif rows == 5:
-        tile(product, chunk, first_row, 5, vectors, arithmetic)
+        tiles(product, chunk, count, 5, vectors, arithmetic)
     elif rows == 4:
-        tile(product, chunk, first_row, 4, vectors, arithmetic)
+        tiles(product, chunk, count, 4, vectors, arithmetic)
     elif rows == 3:
-        tile(product, chunk, first_row, 3, vectors, arithmetic)
+        tiles(product, chunk, count, 3, vectors, arithmetic)
     elif rows == 2:
-        tile(product, chunk, first_row, 2, vectors, arithmetic)
+        tiles(product, chunk, count, 2, vectors, arithmetic)
     else:
-        tile(product, chunk, first_row, 1, vectors, arithmetic)
+        tiles(product, chunk, count, 1, vectors, arithmetic)
 
 
-cdef inline void tile_of_any_size(const Product* product, const Chunk* chunk, Py_ssize_t first_row, Py_ssize_t rows,
-                                  Py_ssize_t vectors, Arithmetic arithmetic) noexcept nogil:
-    if vectors == 2:
-        tile_of_any_height(product, chunk, first_row, rows, 2, arithmetic)
-    elif vectors == 4:
-        tile_of_any_height(product, chunk, first_row, rows, 4, arithmetic)
-    elif vectors == 1:
-        tile_of_any_height(product, chunk, first_row, rows, 1, arithmetic)
-    elif vectors == 3:
-        tile_of_any_height(product, chunk, first_row, rows, 3, arithmetic)
+cdef inline void tiles_of_any_size(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows,
+                                   Arithmetic arithmetic) noexcept nogil:
+    if chunk.vectors == 2:
+        tiles_of_any_height(product, chunk, count, rows, 2, arithmetic)
+    elif chunk.vectors == 4:
+        tiles_of_any_height(product, chunk, count, rows, 4, arithmetic)
+    elif chunk.vectors == 1:
+        tiles_of_any_height(product, chunk, count, rows, 1, arithmetic)
+    elif chunk.vectors == 3:
+        tiles_of_any_height(product, chunk, count, rows, 3, arithmetic)
     else:
-        tile(product, chunk, first_row, 1, MAX_VECTORS, arithmetic)
+        tiles(product, chunk, count, 1, MAX_VECTORS, arithmetic)

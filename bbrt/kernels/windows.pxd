@@ -1,7 +1,8 @@
 """The geometry of a convolution over [batch, up to three spatial axes, channels].
 
-Its parameters follow the clamp: (size, stride, dilation, padding before) for each spatial axis.
+Its parameters follow the activation's: (size, stride, dilation, padding before) for each spatial axis.
 """
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.kernel cimport Call, Operand
 from bbrt.kernels.simd cimport LANES, load, load_part, store, store_part, vf
 
@@ -36,7 +37,7 @@ cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil
     cdef Axis* axis
     windows.parameters = spatial * AXIS_PARAMETERS
     if (not 1 <= spatial <= AXES or call.outputs.rank != x.rank or call.outputs.shape[0] != x.shape[0]
-            or call.parameter_count < 2 + windows.parameters):
+            or call.parameter_count < ACTIVATION_PARAMETERS + windows.parameters):
         return False
     windows.images, windows.image_step = x.shape[0], x.strides[0]
     windows.channels, windows.taps = x.shape[x.rank - 1], 1
@@ -45,7 +46,7 @@ cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil
         axis[0] = Axis(1, 0, 1, 1, 1, 1, 0)
         if own >= 0:
             axis.length, axis.step, axis.count = x.shape[own + 1], x.strides[own + 1], call.outputs.shape[own + 1]
-            own = 2 + own * AXIS_PARAMETERS
+            own = ACTIVATION_PARAMETERS + own * AXIS_PARAMETERS
             axis.size, axis.stride = call.parameters[own], call.parameters[own + 1]
             axis.dilation, axis.before = call.parameters[own + 2], call.parameters[own + 3]
         if (min(axis.size, axis.stride, axis.dilation) < 1 or axis.size > MAX_TAPS // windows.taps
@@ -58,6 +59,11 @@ cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil
 
 cdef inline Py_ssize_t input_index(const Axis* axis, Py_ssize_t output, Py_ssize_t tap) noexcept nogil:
     return output * axis.stride + tap * axis.dilation - axis.before
+
+
+cdef inline Py_ssize_t reach_of(const Axis* axis) noexcept nogil:
+    """How far past its first pixel a window's last one lies."""
+    return (axis.size - 1) * axis.dilation
 
 
 cdef inline bint is_inside(const Axis* axis, Py_ssize_t index) noexcept nogil:

@@ -7,13 +7,15 @@ from libc.string cimport memset
 
 from bbrt._kernels cimport register
 from bbrt.kernels cimport convolution
+from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS, activate
 from bbrt.kernels.convolution cimport Convolution
 from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport TASK_COLUMNS, Finish, floats_variant
-from bbrt.kernels.kernel cimport Call, Failure, ceiling_divide, floats, real_parameter
-from bbrt.kernels.simd cimport LANES, clamp, load, splat, store, vf
+from bbrt.kernels.finish cimport TASK_COLUMNS, Finish, Stream, floats_variant
+from bbrt.kernels.kernel cimport Call, Failure, ceiling_divide, floats
+from bbrt.kernels.simd cimport LANES, load, splat, store, vf
 from bbrt.kernels.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
-from bbrt.kernels.windows cimport Axis, input_index, is_inside, load_lanes, store_lanes
+from bbrt.kernels.upcoming cimport STREAMED_BYTES, Upcoming, expect, forget, spread
+from bbrt.kernels.windows cimport Axis, input_index, is_inside, load_lanes, reach_of, store_lanes
 from bbrt.kernels.winograd_transforms cimport transform_filter, transform_input, transform_output
 
 
@@ -43,14 +45,19 @@ cdef struct Winograd:
     Py_ssize_t columns   # of the products: TASK_COLUMNS, or fewer if that is all
     Py_ssize_t input_stride  # between points
     Py_ssize_t product_stride
+    bint streams_weights
 
 cdef struct Tile:
     Py_ssize_t image
     Py_ssize_t at[2]  # its first output
 
+cdef struct Area:  # of the output. Its lines run on from one image to the next.
+    Py_ssize_t top
+    Py_ssize_t lines
+    Py_ssize_t left
+    Py_ssize_t width
+
 cdef struct Block:
-    Py_ssize_t begin[2]  # in units
-    Py_ssize_t end[2]
     Py_ssize_t count
     Tile tiles[MAX_TILES]
     float* inputs    # [point, tile, segment, channel]
@@ -123,6 +130,7 @@ cdef Failure prepare(Call* call) noexcept nogil:
     plan.product_stride = (ceiling_divide(tiles * plan.columns, 16) | 1) * 16
     call.scratch_bytes = sizeof(float) * (plan.points * (plan.input_stride + plan.product_stride)
                                           + LINE * filter_stride(plan) + plan.channels)
+    plan.streams_weights = plan.segments == 1 and call.operands[1].size * 4 >= STREAMED_BYTES
     call.tasks = blocks * finish.column_tasks
     return NULL
 
@@ -131,19 +139,40 @@ cdef inline Py_ssize_t filter_stride(const Winograd* plan) noexcept nogil:
     return CHUNK * plan.columns + 16
 
 
+cdef inline void find_units(const Winograd* plan, Py_ssize_t number, Py_ssize_t* begin, Py_ssize_t* end) noexcept nogil:
+    begin[0], begin[1] = number // plan.blocks_across * plan.block[0], number % plan.blocks_across * plan.block[1]
+    end[0] = min(begin[0] + plan.block[0], plan.direct.windows.images * plan.tilings[0].units)
+    end[1] = min(begin[1] + plan.block[1], plan.tilings[1].units)
+
+
+cdef inline Py_ssize_t first_line(const Winograd* plan, Py_ssize_t band) noexcept nogil:
+    cdef const Tiling* tiling = &plan.tilings[0]
+    return band // tiling.units * plan.direct.windows.axes[1].count + band % tiling.units * span(tiling)
+
+
+cdef Area area_of(const Winograd* plan, Py_ssize_t number) noexcept nogil:
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    cdef Area area
+    find_units(plan, number, begin, end)
+    area.top, area.left = first_line(plan, begin[0]), begin[1] * span(&plan.tilings[1])
+    area.lines = first_line(plan, end[0]) - area.top
+    area.width = min(end[1] * span(&plan.tilings[1]), plan.direct.windows.axes[2].count) - area.left
+    return area
+
+
 cdef void list_tiles(const Winograd* plan, Block* block, Py_ssize_t number) noexcept nogil:
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Tiling* tilings = &plan.tilings[0]
     cdef Py_ssize_t band, image, unit, top, left, y, x
-    block.begin[0] = number // plan.blocks_across * plan.block[0]
-    block.begin[1] = number % plan.blocks_across * plan.block[1]
-    block.end[0] = min(block.begin[0] + plan.block[0], plan.direct.windows.images * tilings[0].units)
-    block.end[1] = min(block.begin[1] + plan.block[1], tilings[1].units)
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    find_units(plan, number, begin, end)
     block.count = 0
-    for band in range(block.begin[0], block.end[0]):
+    for band in range(begin[0], end[0]):
         image, top = band // tilings[0].units, band % tilings[0].units * span(&tilings[0])
         for y in range(top, min(top + tilings[0].spacing, axes[0].count)):
-            for unit in range(block.begin[1], block.end[1]):
+            for unit in range(begin[1], end[1]):
                 left = unit * span(&tilings[1])
                 for x in range(left, min(left + tilings[1].spacing, axes[1].count)):
                     block.tiles[block.count].image = image
@@ -267,10 +296,11 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
             transform_panel(target, stride, taps, count, index, -1)
 
 
-cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights,
-                          Py_ssize_t columns) noexcept nogil:
+cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns,
+                          Upcoming* upcoming) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
     cdef Py_ssize_t segment, chunk, first, panel, tile, size = even_share(channels, CHUNK)
+    cdef Py_ssize_t stretches = plan.columns // PANEL * plan.direct.windows.taps
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
     cdef const float* rows[MAX_TILES]
     cdef const float* inputs
@@ -278,11 +308,17 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
     start_product(&product)
     product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
     product.output_stride = product.addend_stride = plan.columns
+    product.upcoming = upcoming
     for segment in range(plan.segments):
         for chunk in range(ceiling_divide(channels, size)):
             first = chunk * size
             product.depth = min(size, channels - first)
             product.panel_stride = product.depth * PANEL
+            if plan.streams_weights:  # the next chunk, or the first of the next task
+                forget(upcoming)
+                expect(upcoming, weights + (first + size if first + size < channels else stretches * channels) * PANEL,
+                       size * PANEL, channels * PANEL, stretches)
+                spread(upcoming, <double>plan.points * block.count * product.columns * product.depth)
             for row in range(plan.points // width):
                 for panel in range(ceiling_divide(columns, PANEL)):
                     transform_filters(plan, block.filters + panel * product.panel_stride,
@@ -310,7 +346,6 @@ cdef inline void finish_tile(const Winograd* plan, const Call* call, const Tile*
     cdef float* output = <float*>call.outputs.data + column
     cdef const float* addend = <const float*>call.operands[3].data + column
     cdef const float* bias = <const float*>call.operands[2].data + column
-    cdef vf low = splat(<float>real_parameter(call, 0)), high = splat(<float>real_parameter(call, 1))
     cdef vf m[LINE]
     cdef vf y[LINE]
     cdef vf halfway[24]
@@ -327,13 +362,15 @@ cdef inline void finish_tile(const Winograd* plan, const Call* call, const Tile*
             for j in range(points):
                 m[j] = halfway[j * 4 + i] if square else load(products + j * stride + vector * LANES)
             transform_output(y, m, outputs, points)
+            pixel = first + i * down
+            for j in range(outputs):
+                y[j] += load(bias + vector * LANES)
+                if addend_stride >= 0 and j * spacing < left:
+                    y[j] += load_lanes(addend + (pixel + j * step) * addend_stride + vector * LANES, lanes)
+            activate(y, outputs, &finish.activation)
             for j in range(outputs):
                 if j * spacing < left:
-                    pixel = first + i * down + j * step
-                    y[j] += load(bias + vector * LANES)
-                    if addend_stride >= 0:
-                        y[j] += load_lanes(addend + pixel * addend_stride + vector * LANES, lanes)
-                    store_lanes(output + pixel * output_stride + vector * LANES, clamp(y[j], low, high), lanes)
+                    store_lanes(output + (pixel + j * step) * output_stride + vector * LANES, y[j], lanes)
 
 
 cdef void finish_tiles(const Winograd* plan, const Call* call, const Block* block, Py_ssize_t column,
@@ -348,30 +385,46 @@ cdef void finish_tiles(const Winograd* plan, const Call* call, const Block* bloc
                         9 - size, False)
 
 
-cdef Failure run_epilogue(const Winograd* plan, const Call* call, const Block* block, Workspace* workspace,
-                          Py_ssize_t column, Py_ssize_t columns) noexcept nogil:
-    cdef const Axis* axes = &plan.direct.windows.axes[1]
-    cdef Py_ssize_t left = block.begin[1] * span(&plan.tilings[1]), band, line, height = span(&plan.tilings[0])
-    cdef Py_ssize_t width = min(block.end[1] * span(&plan.tilings[1]), axes[1].count) - left
-    cdef Py_ssize_t lines[2]
+cdef Failure run_epilogue(const Winograd* plan, const Call* call, Area area, Workspace* workspace, Py_ssize_t column,
+                          Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t line, width = plan.direct.windows.axes[2].count
     cdef Failure failure = NULL
-    for line in range(2):
-        band = block.end[0] if line else block.begin[0]
-        lines[line] = band // plan.tilings[0].units * axes[0].count + band % plan.tilings[0].units * height
-    if width == axes[1].count:
-        width, lines[1] = width * (lines[1] - lines[0]), lines[0] + 1
-    for line in range(lines[0], lines[1]):
+    if area.width == width:
+        area.width, area.lines = width * area.lines, 1
+    for line in range(area.top, area.top + area.lines):
         if failure == NULL:
-            failure = run_chain_on_block(&plan.direct.finish.chain, call, workspace, line * axes[1].count + left, width,
-                                         column, columns)
+            failure = run_chain_on_block(&plan.direct.finish.chain, call, workspace, line * width + area.left,
+                                         area.width, column, columns)
     return failure
+
+
+cdef void expect_areas(Upcoming* upcoming, const Winograd* plan, const Call* call, Area area,
+                       Area next) noexcept nogil:
+    """What the rest of this block writes and adds, and the input of the next."""
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef const Stream* stream
+    cdef int index
+    forget(upcoming)
+    if plan.direct.finish.input_pace:
+        expect(upcoming, <float*>call.operands.data + next.top // axes[0].count * plan.direct.windows.image_step
+               + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
+               + input_index(&axes[1], next.left, 0) * axes[1].step,
+               (next.width * axes[1].stride + reach_of(&axes[1])) * axes[1].step, axes[0].step,
+               next.lines * axes[0].stride + reach_of(&axes[0]))
+    for index in range(plan.direct.finish.stream_count):
+        stream = &plan.direct.finish.streams[index]
+        if stream.stride <= 2 * plan.direct.finish.columns:
+            expect(upcoming, <float*>call.operands[stream.operand].data
+                   + (area.top * axes[1].count + area.left) * stream.stride,
+                   area.width * stream.stride, axes[1].count * stream.stride, area.lines)
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Winograd* plan = <Winograd*>call.plan
     cdef const Finish* finish = &plan.direct.finish
-    cdef Py_ssize_t task, first_task, last_task, column
+    cdef Py_ssize_t task, first_task, last_task, column, number
     cdef Block block
+    cdef Upcoming upcoming
     cdef Workspace workspace
     cdef Failure failure = NULL
     if plan.points == 0:
@@ -382,21 +435,23 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     block.filters = block.products + plan.points * plan.product_stride
     block.zeros = <float*>memset(block.filters + LINE * filter_stride(plan), 0, plan.channels * sizeof(float))
     while begin < end and failure == NULL:
-        first_task = begin % finish.column_tasks
+        number, first_task = begin // finish.column_tasks, begin % finish.column_tasks
         last_task = min(first_task + end - begin, finish.column_tasks)
-        list_tiles(plan, &block, begin // finish.column_tasks)
+        list_tiles(plan, &block, number)
         transform_inputs(plan, &block, <const float*>call.operands.data)
+        expect_areas(&upcoming, plan, call, area_of(plan, number), area_of(plan, number + 1))
+        spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
         for task in range(first_task, last_task):
             column = task * TASK_COLUMNS
             multiply_points(plan, &block, &floats(&call.operands[1])[column * call.operands[1].shape[1]],
-                            min(<Py_ssize_t>TASK_COLUMNS, finish.columns - column))
+                            min(<Py_ssize_t>TASK_COLUMNS, finish.columns - column), &upcoming)
             finish_tiles(plan, call, &block, column, min(<Py_ssize_t>TASK_COLUMNS, finish.columns - column))
         column = first_task * TASK_COLUMNS
-        failure = run_epilogue(plan, call, &block, &workspace, column,
+        failure = run_epilogue(plan, call, area_of(plan, number), &workspace, column,
                                min(last_task * TASK_COLUMNS, finish.columns) - column)
         begin += last_task - first_task
     return failure
 
 
 register("winograd.convolve", prepare, run, sizeof(Winograd),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", 2, True)
+         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)

@@ -1,6 +1,7 @@
 """Turns rows into the words that the byte and bfloat16 tiles read. Each row is padded to a whole word."""
 from libc.math cimport nearbyintf
 from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memcpy
 
 from bbrt._kernels cimport register
 from bbrt.kernels.kernel cimport (
@@ -25,7 +26,7 @@ cdef struct Rows:  # rows that need no padding and lie end to end count as one
     Py_ssize_t words
     Py_ssize_t stride
 
-cdef struct Levels:  # of a quantisation to uint8, less its zero point
+cdef struct Levels:  # of a quantisation to bytes, less its zero point
     vf scale
     vf lowest
     vf highest
@@ -107,12 +108,37 @@ cdef Failure prepare_bfloats(Call* call) noexcept nogil:
     return prepare_rows(call, 2)
 
 
+cdef inline void read_levels(Levels* levels, const Call* call) noexcept nogil:
+    """From a scale and a zero point. Words hold unsigned bytes."""
+    cdef float lowest = -128 if call.outputs.type == INT8 else 0
+    cdef float zero = min(max(floats(&call.operands[2])[0], lowest), lowest + 255)
+    levels[0] = Levels(splat(floats(&call.operands[1])[0]), splat(lowest - zero), splat(lowest + 255 - zero),
+                       splat_integer(<int>zero))
+
+
 cdef Failure run_quantize(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    """Takes a scale and a zero point from 0 to 255."""
-    cdef float zero = min(max(floats(&call.operands[2])[0], 0), 255)
-    cdef Levels levels = Levels(splat(floats(&call.operands[1])[0]), splat(-zero), splat(255 - zero),
-                                splat_integer(<int>zero))
+    cdef Levels levels
+    read_levels(&levels, call)
     return pack(call, begin, end, &levels, QUANTIZE)
+
+
+cdef Failure prepare_elements(Call* call) noexcept nogil:
+    call.tasks = ceiling_divide(call.outputs.size, 4 * TASK_WORDS)
+    return NULL if call.outputs.size == call.operands.size else mismatch()
+
+
+cdef Failure run_elements(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    """Quantises to a plain tensor of bytes, whose last word may be short."""
+    cdef const float* x = <const float*>call.operands.data
+    cdef Py_ssize_t first = begin * 4 * TASK_WORDS, stop = min(end * 4 * TASK_WORDS, call.outputs.size)
+    cdef Py_ssize_t whole = stop - stop % 4
+    cdef uint32_t last = 0
+    cdef Levels levels
+    read_levels(&levels, call)
+    pack_floats(<uint32_t*>(call.outputs.data + first), x + first, whole - first, &levels, QUANTIZE)
+    pack_floats(&last, x + whole, stop - whole, &levels, QUANTIZE)
+    memcpy(call.outputs.data + whole, &last, stop - whole)
+    return NULL
 
 
 cdef Failure run_bytes(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -158,6 +184,8 @@ cdef Failure run_range(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scrat
 
 register("words.quantize", prepare_bytes, run_quantize, sizeof(Rows),
          "float32:matrix float32:dense:0 float32:dense:0 -> uint32:dense")
+register("words.quantize_elements", prepare_elements, run_elements, 0,
+         "float32:dense float32:dense:0 float32:dense:0 -> uint8|int8:dense")
 register("words.bytes", prepare_bytes, run_bytes, sizeof(Rows), "uint8|int8:matrix -> uint32:dense")
 register("words.bfloats", prepare_bfloats, run_bfloats, sizeof(Rows), "float32:matrix -> uint32:dense")
 register("words.range", prepare_range, run_range, 0, "float32:dense -> float32:dense:0 float32:dense:0")

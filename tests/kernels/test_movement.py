@@ -33,10 +33,16 @@ def test_copies_between_random_strides_and_broadcasts(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
-@pytest.mark.parametrize("shape", [(16, 16), (17, 31), (3, 9000), (9000, 3), (130, 257), (33, 1025), (20, 4100)])
+@pytest.mark.parametrize("shape", [(16, 16), (17, 31), (2, 99), (4, 99), (3, 9000), (9000, 3), (130, 257), (33, 1025), (20, 4100)])
 def test_transposes(dtype, shape):
     check_copy(numbered(shape, dtype).T, np.zeros(shape[::-1], dtype))
     check_copy(numbered(shape, dtype), np.zeros(shape[::-1], dtype).T)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_shuffles_pixels(channels):
+    source = numbered((5, 70, 2, 2, channels), np.float32).transpose(0, 2, 1, 3, 4)
+    check_copy(source, np.zeros(source.shape, np.float32))
 
 
 @pytest.mark.parametrize("columns", [*range(1, 35), 255, 256, 257, 8191, 8193])

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from guarded import run_guarded
 
+from bbrt.compiler.primitives.kernels import Activation
 from bbrt.errors import RunError
 
 SIZES = [
@@ -36,7 +37,7 @@ def panels(columns):
 def multiply_bytes(x, weights, starts, scales, bias, dtype, small=False, low=-np.inf):
     columns = [padded(array, 0, 16) for array in (bias, starts, scales)]
     inputs = [words(x, 4), panels(words(weights.T, 4)), columns[0], NO_ADDEND, *columns[1:]]
-    return run_guarded("packed.dense_bytes", inputs, [np.empty((len(x), len(bias)), dtype)], [low, np.inf, small])
+    return run_guarded("packed.dense_bytes", inputs, [np.empty((len(x), len(bias)), dtype)], [*Activation(low), small])
 
 
 @pytest.mark.parametrize("small", [False, True])
@@ -62,7 +63,7 @@ def test_bfloats_are_summed_in_float32(rows, depth, columns):
         random.normal(size=(rows, columns)).astype(np.float32),
     )
     inputs = [words(x, 2), panels(words(weights, 2)), padded(bias, 0, 16), addend]
-    y = run_guarded("packed.dense_bfloats", inputs, [addend], [-np.inf, np.inf])
+    y = run_guarded("packed.dense_bfloats", inputs, [addend], Activation())
     np.testing.assert_allclose(y, x.astype(float) @ weights.astype(float).T + bias + addend, atol=1e-6 + 2e-7 * depth)
 
 
@@ -116,7 +117,7 @@ def test_compressed_weights(rows, depth, columns, bits, block, has_offsets):
         blocks = np.arange(depth) // block
         weights = integers * scales[:, blocks] + offsets[:, blocks] * has_offsets
     inputs = [x, packed, padded(bias, 0, 16), addend]
-    y = run_guarded("compressed.product", inputs, [addend], [-1.0, np.inf, bits, header])
+    y = run_guarded("compressed.product", inputs, [addend], [*Activation(-1.0), bits, header])
     expected = np.maximum(x @ weights.astype(float).T + bias + addend, -1)
     np.testing.assert_allclose(y, expected, atol=2e-6 + 3e-7 * depth)
 
@@ -138,7 +139,7 @@ def test_byte_convolutions_pad_with_the_zero_point(length, channels, zero):
     packed = panels(words(weights.reshape(-1, channels), 4).reshape(19, -1))
     columns = np.zeros(32, np.float32)
     inputs = [words(x, 4)[None], packed, columns, NO_ADDEND, columns.view(np.int32), columns]
-    parameters = [-np.inf, np.inf, 3, 1, 1, 1, zero * 0x01010101, False]
+    parameters = [*Activation(), 3, 1, 1, 1, zero * 0x01010101, False]
     y = run_guarded("packed.convolve_bytes", inputs, [np.empty((1, length, 19), np.int32)], parameters)
     bordered = np.pad(x.astype(int), [(1, 1), (0, 0)], constant_values=zero)
     np.testing.assert_array_equal(y[0], sum(bordered[tap : tap + length] @ weights[:, tap].T for tap in range(3)))

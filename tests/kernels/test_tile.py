@@ -5,6 +5,7 @@ import pytest
 from guarded import chain_step, run_guarded, scattered
 
 from bbrt.chain_functions import Function
+from bbrt.compiler.primitives.kernels import Activation
 from bbrt.errors import RunError
 
 PANEL = 16
@@ -21,7 +22,7 @@ def dense(x, weights, bias, addend=NO_ADDEND, clamp=(-np.inf, np.inf), extra=(),
     panels = np.pad(weights, [(0, 0), (0, padding)]).reshape(depth, (columns + padding) // PANEL, PANEL)
     output = np.empty((*x.shape[:-1], columns + gap), np.float32)[..., :columns]
     inputs = [x, panels.transpose(1, 0, 2).copy(), np.pad(bias, (0, padding)), addend, *extra]
-    return run_guarded("dense.product", inputs, [output], [*clamp, *steps])
+    return run_guarded("dense.product", inputs, [output], [*Activation(*clamp), *steps])
 
 
 @pytest.mark.parametrize("rows", [*range(14), 19, 47, 97, 159, 200])

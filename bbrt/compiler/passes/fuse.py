@@ -3,67 +3,20 @@
 from __future__ import annotations
 
 import heapq
-import math
 from collections import Counter
 from dataclasses import dataclass
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import chains, dims
+from bbrt.compiler import chains
 from bbrt.compiler.building import made_by
-from bbrt.compiler.constants import scalar_of
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Graph, Node, Value
+from bbrt.compiler.passes.finishing import extended, move_into_registers
 from bbrt.compiler.passes.prune import prune
 from bbrt.compiler.primitives.elementwise import step
 from bbrt.compiler.primitives.kernels import kernel_call
-from bbrt.compiler.primitives.views import broadcasted, replaced, sliced, transposed
-from bbrt.compiler.rewriting import count_uses, either_order, operands_of, rewrite, with_scalar
+from bbrt.compiler.rewriting import count_uses, either_order, operands_of, rewrite
 from bbrt.kernels.elementwise import LIMITS
-
-ADDEND = 3  # its place among the inputs of a kernel that follows finish.pxd
-NO_CLAMP = (dims.float_bits(-math.inf), dims.float_bits(math.inf))
-
-
-def _unclamped_kernel(value: Value, result: Value) -> Node | None:
-    node = made_by(value, kernel_call)
-    usable = node and node.attributes.get("finishes") and value.uses == 1 and value.type == result.type
-    return node if node and usable and node.attributes["parameters"][:2] == NO_CLAMP else None
-
-
-def _extended(node: Node, inputs: list[Value], parameters: tuple[dims.Dim, ...], note: str) -> Value:
-    note = f"{node.attributes.get('note', '')} {note}".strip()
-    return kernel_call(*inputs, **node.attributes | {"parameters": parameters, "note": note})[0]
-
-
-def _clamp_of(value: Value) -> tuple[Value | None, float | None, float | None]:
-    if operands := operands_of(value, Function.CLIP):
-        return operands[0], scalar_of(operands[1]), scalar_of(operands[2])
-    x, low = with_scalar(value, Function.MAXIMUM)
-    return x, low, math.inf
-
-
-def _lies_evenly(value: Value) -> bool:
-    """Whether a kernel can take `value` as its addend with no copy. An epilogue's chain takes any view."""
-    node = value.node
-    if node and node.op is sliced:
-        return node.attributes["axis"] in (0, value.rank - 1) and node.attributes["step"] == 1
-    return value.constant is None and not (node and node.op in (transposed, broadcasted))
-
-
-def _finish(node: Node) -> Value | None:
-    """Moves an addition or a clamp into the product before it, where it costs nothing."""
-    if node.op is not step or node.output.element != FLOAT32:
-        return None
-    for value, addend in either_order(node.output, Function.ADD):
-        host = _unclamped_kernel(value, node.output)
-        has_room = host and host.attributes["adds"] and host.inputs[ADDEND].rank == 0
-        if host and has_room and addend.shape == value.shape and _lies_evenly(addend):
-            return _extended(host, list(replaced(host.inputs, ADDEND, addend)), host.attributes["parameters"], "add")
-    x, low, high = _clamp_of(node.output)
-    if x and low is not None and high is not None and low <= high and (host := _unclamped_kernel(x, node.output)):
-        clamp = (dims.float_bits(low), dims.float_bits(high))
-        return _extended(host, host.inputs, clamp + host.attributes["parameters"][2:], "clamp")
-    return None
 
 
 def _multiply_add(node: Node) -> Value | None:
@@ -121,7 +74,7 @@ def _build(chain: Chain) -> Value:
                 continue
             inputs, steps = chain.program(hosted=value)
             words = host.attributes["parameters"] + tuple(chains.encode(steps, len(inputs))[0])
-            fused = _extended(host, host.inputs + inputs, words, chains.describe(steps))
+            fused = extended(host, host.inputs + inputs, words, chains.describe(steps))
             if fused.node:
                 fused.node.attributes["epilogue"] = False
             return fused
@@ -129,7 +82,7 @@ def _build(chain: Chain) -> Value:
 
 
 def fuse(graph: Graph) -> None:
-    rewrite(graph, _finish)
+    rewrite(graph, move_into_registers)
     prune(graph)
     rewrite(graph, _multiply_add)
     prune(graph)

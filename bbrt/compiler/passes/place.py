@@ -14,7 +14,8 @@ from bbrt.compiler.constants import compact, contiguous, identity_of
 from bbrt.compiler.dims import Dim, Symbol
 from bbrt.compiler.ir import Graph, Node, Value
 from bbrt.compiler.passes import jumps
-from bbrt.compiler.passes.fuse import ADDEND, Chain
+from bbrt.compiler.passes.finishing import ADDEND
+from bbrt.compiler.passes.fuse import Chain
 from bbrt.compiler.passes.room import find_extensions, view_with_room
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
 from bbrt.compiler.primitives.views import concatenate, inverse, reshaped, transposed
@@ -172,7 +173,7 @@ class Placer:
         views = [self.view(value, layout) for value, layout in zip(inputs, layouts)]
         outputs = [self.destination(value, layout) for value, layout in zip(node.outputs, kernel.output_layouts)]
         overwritable = (
-            range(len(inputs)) if name == "elementwise.chain" else [ADDEND] * bool(node.attributes["finishes"])
+            range(len(inputs)) if name == "elementwise.chain" else [ADDEND] * bool(node.attributes["activation"])
         )
         if node.attributes.get("in_place"):
             overwritable = [0]

@@ -56,7 +56,7 @@ def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, parameters: 
     small = weights.constant.min() >= -SMALL_WEIGHT and weights.constant.max() <= SMALL_WEIGHT
     packed = panels(weights, pack_words)
     operands = [words, packed, padded_to_panels(bias), constant(0, FLOAT32), starts, scales * scale]
-    return kernel(name, operands, result, [-np.inf, np.inf, *parameters, int(small)], finishes=True, adds=False)
+    return kernel(name, operands, result, [*parameters, int(small)], finishes=True, adds=False)
 
 
 def _dense_type(words: Value, weights: Value, *others: Value, element: int) -> Type:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,21 @@ from bbrt.runtime.direct import run_kernel
 
 FOLDED_BYTES = 1 << 22  # a folded result may be this large, or FOLDED_GROWTH times its inputs; a larger one is run
 FOLDED_GROWTH = 8
+
+
+class Activation(NamedTuple):
+    """clamp(curve(x) * scale + shift, low, high), as kernels/activation.pxd reads it. The default changes nothing."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    curve: int = 0
+    slope: float = 0.0
+    scale: float = 1.0
+    shift: float = -0.0
+
+
+def as_words(parameters: Sequence[Dim | float]) -> tuple[Dim, ...]:
+    return tuple(dims.float_bits(item) if isinstance(item, float) else item + 0 for item in parameters)
 
 
 def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters: Sequence[Dim]) -> list[Value] | None:
@@ -68,12 +84,13 @@ def kernel(
     """Calls the kernel `family.name`, for one result or a list. Operands are copied only if its signature needs that.
 
     With `epilogue`, the kernel runs a chain found after its own inputs and parameters. With `finishes` it also follows
-    kernels/finish.pxd: its fourth input is an addend (rank 0 for none), and its first two parameters are a clamp.
+    kernels/finish.pxd: its fourth input is an addend (rank 0 for none), and an `Activation` precedes `parameters`.
     Such a kernel is given an addend only if it `adds`. With `in_place`, its output may be its first input's memory.
     """
-    words = tuple(dims.float_bits(item) if isinstance(item, float) else item + 0 for item in parameters)
+    activation = Activation() if finishes else None
+    words = as_words([*(activation or ()), *parameters])
     types = (result,) if isinstance(result, Type) else tuple(result)
-    notes = {"epilogue": epilogue or finishes, "finishes": finishes, "adds": finishes and adds, "in_place": in_place}
+    notes = dict(epilogue=epilogue or finishes, activation=activation, adds=finishes and adds, in_place=in_place)
     outputs = kernel_call(*inputs, name=name, types=types, parameters=words, pure=pure, **notes)
     return outputs[0] if isinstance(result, Type) else outputs
 

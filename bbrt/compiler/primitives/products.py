@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,9 +29,9 @@ def swap_last_axes(x: Value) -> Value:
 def finishing_kernel(
     name: str, x: Value, weights: Value, bias: Value, result: Type, parameters: Sequence[Dim | float] = ()
 ) -> Value:
-    """Calls a kernel that follows kernels/finish.pxd, as yet with no addend or clamp."""
+    """Calls a kernel that follows kernels/finish.pxd, as yet with no addend or activation."""
     inputs = [x, weights, padded_to_panels(bias), constant(0, FLOAT32)]
-    return kernel(name, inputs, result, [-math.inf, math.inf, *parameters], finishes=True)
+    return kernel(name, inputs, result, parameters, finishes=True)
 
 
 def suits_bfloats(x: Value) -> bool:

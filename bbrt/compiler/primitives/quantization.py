@@ -9,7 +9,7 @@ from bbrt.compiler import dims
 from bbrt.compiler.building import made_by, primitive
 from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
 from bbrt.compiler.constants import constant, scalar_of
-from bbrt.compiler.elements import FLOAT32, INT32, INTEGERS, UINT8, bit_width
+from bbrt.compiler.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, bit_width
 from bbrt.compiler.ir import Type, Value
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
@@ -35,6 +35,8 @@ def _type(*operands: Value, element: int = FLOAT32) -> Type:
 @primitive(_type, follows_layout=True)
 def quantized(x: Value, scale: Value, zero: Value, *, element: int) -> Value:
     """From float32 operands of one rank to integers."""
+    if element in (UINT8, INT8) and scale.size == zero.size == 1:
+        return kernel("words.quantize_elements", [x, reshape(scale, ()), reshape(zero, ())], Type(element, x.shape))
     return cast(clip(steps_of(x, scale) + zero, *limits(element)), element)
 
 
