@@ -219,7 +219,7 @@ cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t fir
     weights.block_stride = packed.shape[2] * PANEL
     weights.panel_stride = packed.shape[1] * weights.block_stride
     weights.panels = <const float*>packed.data + first_column // PANEL * weights.panel_stride
-    if product.row_count > MAX_DIRECT_ROWS and product.depth:
+    if (<Dense*>call.plan).finish.rows > MAX_DIRECT_ROWS and product.depth:
         for index in range(ceiling_divide(product.columns, TASK_COLUMNS)):
             multiply_by_chunks(product, &weights, index * TASK_COLUMNS, bits)
         return

@@ -56,6 +56,11 @@ cdef inline Variant floats_variant() noexcept nogil:
     return Variant(multiply_floats, 0, 0)
 
 
+cdef inline bint has_few_columns(const Finish* finish, const Call* call) noexcept nogil:
+    """Whether threads must divide the rows among them to have equal work."""
+    return finish.columns < call.threads * TASK_COLUMNS
+
+
 cdef inline void find_streams(Finish* finish, const Call* call) noexcept nogil:
     cdef const Operand* operand = call.operands
     cdef int index
@@ -84,8 +89,10 @@ cdef inline Failure prepare_finish(Finish* finish, Call* call, Variant variant, 
         return mismatch()
     finish.block_rows = min(max(BLOCK_FLOATS // max(row_floats, 1), 8 * 6), <Py_ssize_t>MAX_BLOCK_ROWS)
     blocks = max(1, (finish.rows + finish.block_rows * 2 // 3) // finish.block_rows)
-    finish.block_rows = max(1, ceiling_divide(finish.rows, blocks * TILE_ROWS)) * TILE_ROWS
     finish.column_tasks = ceiling_divide(finish.columns, TASK_COLUMNS)
+    if has_few_columns(finish, call) and finish.rows >= 2 * TILE_ROWS * call.threads:
+        blocks = ceiling_divide(blocks, call.threads) * call.threads
+    finish.block_rows = max(1, ceiling_divide(finish.rows, blocks * TILE_ROWS)) * TILE_ROWS
     find_streams(finish, call)
     call.tasks = ceiling_divide(finish.rows, finish.block_rows) * finish.column_tasks
     return prepare_chain(&finish.chain, call, 4 + variant.inputs,

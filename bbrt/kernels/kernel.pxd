@@ -50,6 +50,7 @@ cdef struct Call:
     int output_count
     int64_t* parameters
     int parameter_count
+    int threads  # that may share the tasks. It can change how the work is divided, but never a result.
     void* plan
     # What `prepare` may set:
     Py_ssize_t tasks          # independent pieces of work; 1 unless set, and `run` is skipped at 0

@@ -10,7 +10,7 @@ from bbrt.kernels cimport convolution
 from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS, activate
 from bbrt.kernels.convolution cimport Convolution
 from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport TASK_COLUMNS, Finish, Stream, floats_variant
+from bbrt.kernels.finish cimport TASK_COLUMNS, Finish, Stream, floats_variant, has_few_columns
 from bbrt.kernels.kernel cimport Call, Failure, ceiling_divide, floats
 from bbrt.kernels.simd cimport LANES, load, splat, store, vf
 from bbrt.kernels.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
@@ -45,6 +45,7 @@ cdef struct Winograd:
     Py_ssize_t columns   # of the products: TASK_COLUMNS, or fewer if that is all
     Py_ssize_t input_stride  # between points
     Py_ssize_t product_stride
+    Py_ssize_t block_tasks  # 1, or one for each TASK_COLUMNS columns
     bint streams_weights
 
 cdef struct Tile:
@@ -98,6 +99,14 @@ cdef inline Py_ssize_t even_share(Py_ssize_t total, Py_ssize_t most) noexcept no
     return ceiling_divide(total, ceiling_divide(total, max(most, 1)))
 
 
+cdef Py_ssize_t choose_blocks(Winograd* plan, Py_ssize_t bands, Py_ssize_t units) noexcept nogil:
+    """Of at most `units` each. Gives how many there are."""
+    plan.block[1] = even_share(plan.tilings[1].units, units)
+    plan.block[0] = even_share(bands, units // plan.block[1])
+    plan.blocks_across = ceiling_divide(plan.tilings[1].units, plan.block[1])
+    return ceiling_divide(bands, plan.block[0]) * plan.blocks_across
+
+
 cdef Failure prepare(Call* call) noexcept nogil:
     cdef Winograd* plan = <Winograd*>call.plan
     cdef Failure failure = convolution.prepare_windows(call, floats_variant(), 0)
@@ -113,10 +122,7 @@ cdef Failure prepare(Call* call) noexcept nogil:
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
     bands = plan.direct.windows.images * plan.tilings[0].units
     units = min(max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), 48), <Py_ssize_t>MAX_TILES) // unit_tiles
-    plan.block[1] = even_share(plan.tilings[1].units, units)
-    plan.block[0] = even_share(bands, units // plan.block[1])
-    plan.blocks_across = ceiling_divide(plan.tilings[1].units, plan.block[1])
-    blocks = ceiling_divide(bands, plan.block[0]) * plan.blocks_across
+    blocks = choose_blocks(plan, bands, units)
     # In vector multiply-adds. Transforming a vector and moving it through the cache costs about five.
     tiles = bands * plan.tilings[1].units * unit_tiles
     operations = plan.points * (<double>depth * vectors * (tiles + 5 * blocks)
@@ -124,6 +130,13 @@ cdef Failure prepare(Call* call) noexcept nogil:
     if operations * 1.15 > call.flops / 2 / finish.columns * vectors:
         plan.points = 0
         return NULL
+    if blocks % call.threads and has_few_columns(finish, call):
+        blocks = ceiling_divide(blocks, call.threads) * call.threads
+        units = ceiling_divide(bands * plan.tilings[1].units, blocks)
+        if bands >= blocks:
+            units = ceiling_divide(bands, blocks) * plan.tilings[1].units
+        blocks = choose_blocks(plan, bands, min(units, plan.block[0] * plan.block[1]))
+    plan.block_tasks = 1 if blocks % call.threads == 0 and blocks < 4 * call.threads else finish.column_tasks
     tiles = plan.block[0] * plan.block[1] * unit_tiles
     # An odd number of cache lines between points spreads them over the cache's sets.
     plan.input_stride = (ceiling_divide(tiles * depth, 16) | 1) * 16
@@ -131,7 +144,7 @@ cdef Failure prepare(Call* call) noexcept nogil:
     call.scratch_bytes = sizeof(float) * (plan.points * (plan.input_stride + plan.product_stride)
                                           + LINE * filter_stride(plan) + plan.channels)
     plan.streams_weights = plan.segments == 1 and call.operands[1].size * 4 >= STREAMED_BYTES
-    call.tasks = blocks * finish.column_tasks
+    call.tasks = blocks * plan.block_tasks
     return NULL
 
 
@@ -435,8 +448,11 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     block.filters = block.products + plan.points * plan.product_stride
     block.zeros = <float*>memset(block.filters + LINE * filter_stride(plan), 0, plan.channels * sizeof(float))
     while begin < end and failure == NULL:
-        number, first_task = begin // finish.column_tasks, begin % finish.column_tasks
-        last_task = min(first_task + end - begin, finish.column_tasks)
+        number, first_task = begin // plan.block_tasks, begin % plan.block_tasks
+        last_task = min(first_task + end - begin, plan.block_tasks)
+        begin += last_task - first_task
+        if last_task == plan.block_tasks:
+            last_task = finish.column_tasks
         list_tiles(plan, &block, number)
         transform_inputs(plan, &block, <const float*>call.operands.data)
         expect_areas(&upcoming, plan, call, area_of(plan, number), area_of(plan, number + 1))
@@ -449,7 +465,6 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         column = first_task * TASK_COLUMNS
         failure = run_epilogue(plan, call, area_of(plan, number), &workspace, column,
                                min(last_task * TASK_COLUMNS, finish.columns) - column)
-        begin += last_task - first_task
     return failure
 
 

@@ -12,7 +12,7 @@ from posix.stdlib cimport posix_memalign
 
 from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
 from bbrt.kernels.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
-from bbrt.runtime.pool cimport scratch_stride, threads_for
+from bbrt.runtime.pool cimport MAX_THREADS, scratch_stride, threads_for
 from bbrt.runtime.sizes cimport SCALE, SizeStep, evaluate
 
 from bbrt.errors import ModelError
@@ -171,7 +171,7 @@ cdef class Arena:
             call.operands[index].strides = <Py_ssize_t*>memory + rank
             memory += 2 * rank * 8
             position += 4 + 2 * rank
-        call.plan = memory
+        call.plan, call.threads = memory, min(self.threads, <int>MAX_THREADS)
         return position + call.parameter_count
 
     cdef Failure admit(self, double extra, Call* call) noexcept nogil:
@@ -234,7 +234,7 @@ cdef class Arena:
                 return failure
             if not 0 <= call.scratch_bytes < LARGEST or call.tasks >= LARGEST:
                 return "a size is too large"
-            instruction.threads = threads_for(call, self.threads)
+            instruction.threads = threads_for(call)
             self.workspace.size = max(self.workspace.size, instruction.threads * scratch_stride(call))
             return NULL
         call.nanoseconds = 5

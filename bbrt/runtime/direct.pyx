@@ -32,7 +32,7 @@ def run_kernel(str name, list inputs, list outputs, list parameters):
     call.operands = <Operand*>zeroed((len(inputs) + len(outputs)) * sizeof(Operand), owned)
     call.input_count, call.output_count, call.outputs = len(inputs), len(outputs), call.operands + len(inputs)
     call.parameters, call.parameter_count = <int64_t*>words.data, len(parameters)
-    call.plan = zeroed(kernel.definition.plan_bytes, owned)
+    call.plan, call.threads = zeroed(kernel.definition.plan_bytes, owned), 1
     call.details[0] = call.details[1] = 0
     for index, (element, array) in enumerate(inputs + outputs):
         operand = &call.operands[<int>index]

@@ -9,7 +9,7 @@ cdef enum:
 
 
 cdef int64_t now() noexcept nogil
-cdef int threads_for(const Call* call, int threads) noexcept nogil
+cdef int threads_for(const Call* call) noexcept nogil
 cdef Py_ssize_t scratch_stride(const Call* call) noexcept nogil
 cdef Failure dispatch(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
                       char* scratch) noexcept nogil

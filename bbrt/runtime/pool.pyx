@@ -203,9 +203,9 @@ cdef Failure share_out(const Definition* definition, Call* call, Py_ssize_t begi
     return pool.failure
 
 
-cdef int threads_for(const Call* call, int threads) noexcept nogil:
-    """How many of `threads` a prepared call can use."""
-    return max(1, <int>min(<double>min(threads, MAX_THREADS), <double>call.tasks, call.nanoseconds / SHARE_NANOSECONDS))
+cdef int threads_for(const Call* call) noexcept nogil:
+    """How many of its threads a prepared call can use."""
+    return max(1, <int>min(<double>call.threads, <double>call.tasks, call.nanoseconds / SHARE_NANOSECONDS))
 
 
 cdef Py_ssize_t scratch_stride(const Call* call) noexcept nogil:

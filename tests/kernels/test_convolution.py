@@ -89,7 +89,8 @@ def test_winograd_with_its_epilogue(kernel, lengths, strides, dilations, channel
     feed = {"x": normal(2, channels[1], *lengths)}
     compiled = check(model, feed)
     assert kernels_of(compiled) == ["movement.copy", "winograd.convolve", "winograd.convolve", "movement.copy"]
-    np.testing.assert_array_equal(compiled(**feed), bbrt.compile(model, threads=1)(**feed))
+    for threads in (1, 3, 7):
+        np.testing.assert_array_equal(compiled(**feed), bbrt.compile(model, threads=threads)(**feed))
     assert not np.array_equal(compiled(**feed), bbrt.compile(model, optimize=False)(**feed))  # so it was not direct
 
 
