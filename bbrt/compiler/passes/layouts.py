@@ -31,7 +31,8 @@ def _permutation_of(value: Value) -> tuple[int, ...] | None:
 def _sink_transpose(node: Node) -> list[Value] | None:
     """The inputs with the most axes of more than one element vote on the layout."""
     extents = {value: sum(size != 1 for size in value.shape) for value in node.inputs if value.constant is None}
-    votes = Counter(_permutation_of(value) for value, extent in extents.items() if extent == max(extents.values()))
+    most = max(extents.values(), default=0)
+    votes = Counter(_permutation_of(value) for value, extent in extents.items() if extent == most)
     untransposed = votes.pop(None, 0)
     if not votes or any(value.rank != node.output.rank for value in node.inputs + node.outputs):
         return None
