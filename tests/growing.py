@@ -174,8 +174,8 @@ class Graph:
             raise Unsuitable
         if not is_float:
             return list(versions)
-        if not (_magnitude(exact) == 0 or 1e-6 < _magnitude(exact) < 1e6):
-            raise Unsuitable
+        if not (_magnitude(exact) == 0 or 1e-2 < _magnitude(exact) < 1e6):
+            raise Unsuitable  # in an activation's tail, only the absolute error is small
         noise = NOISE * _magnitude(exact) * self.numbers.uniform(0.5, 1, exact.shape)
         noise *= self.numbers.choice([-1, 1], exact.shape)
         return [np.asarray(each + sign * noise, exact.dtype) for each, sign in zip(versions, NOISE_SIGNS)]

@@ -28,7 +28,7 @@ def grow(random):
     # A graph that keeps to a few kinds of step has long stretches of them, which an even mixture hardly ever does.
     steps = [random.choice(STEPS) for _ in range(random.choice([3, 6, 30]))] + [activation, scale_or_shift, combine]
     if graph.floats[0].rank > 2 and graph.chance(0.6):
-        steps += [convolve] * (len(steps) // 2)
+        steps += [convolve] * (len(steps) // 2) + [pad]
     for _ in range(random.randint(1, 20)):
         x = random.choice(graph.floats[::-1]) if graph.chance(0.2) else graph.floats[-1]
         with contextlib.suppress(Unsuitable):
@@ -43,6 +43,8 @@ def _size(graph, sizes, open_chance=0.0):
 
 def _first_shape(graph):
     rank = graph.pick(2, 1, 3, 3, 4, 4, 4, 4, 5, 0)
+    if graph.chance(0.25):  # where a broadcast along the wrong axis is still valid
+        return [_size(graph, (2, 3, 4, 5, 8), 0.3)] * rank
     wide = graph.pick(1, 1, rank - 1)
     lengths = {4: (*LENGTHS, 20, 29), 5: LENGTHS[:8]}.get(rank, WIDTHS)
     return [
@@ -243,14 +245,15 @@ def squeeze_and_excite(graph, x):
     _either_way(graph, "Mul", x, graph.add("HardSigmoid", mixed))
 
 
-@step(2)
+@step(4)
 def pad(graph, x):
     mode = graph.pick("constant", "constant", "constant", "edge", "reflect", "wrap")
     axes = list(range(2, x.rank)) if x.rank > 2 and graph.chance(0.7) else _axes(graph, x)
-    amounts = [graph.pick(0, 1, 1, 2, -1 if mode == "constant" else 0) for _ in axes * 2]
+    lowest = -1 if mode == "constant" and graph.chance(0.3) else 0
+    amounts = [graph.pick(0, 1, 1, 2, lowest) for _ in axes * 2]
     if any(np.min(x.shape[axis]) < 3 for axis in axes) and (mode != "constant" or min(amounts) < 0):
         raise Unsuitable
-    padded = graph.add("Pad", x, graph.integers(amounts), graph.pick(None, 0, 1.5), graph.integers(axes), mode=mode)
+    padded = graph.add("Pad", x, graph.integers(amounts), graph.pick(None, 0, 1.5, -2), graph.integers(axes), mode=mode)
     graph.pick(convolve, convolve, pool, activation)(graph, padded)
 
 
@@ -355,10 +358,10 @@ def _statistic(graph, operator, x, axes):
     axes = _axes(graph, x) if graph.chance(0.1) else axes
     if any(0 in np.atleast_1d(x.shape[axis]) for axis in axes):
         raise Unsuitable
-    return graph.add(operator, x, graph.integers(axes), keepdims=int(not graph.chance(0.1)))
+    return graph.add(operator, x, graph.integers(axes), keepdims=int(not graph.chance(0.25)))
 
 
-@step(2)
+@step(4)
 def spell_normalization(graph, x):
     axes = _axes(graph, x)
     centred = graph.add("Sub", x, _statistic(graph, "ReduceMean", x, axes)) if graph.chance(0.7) else x

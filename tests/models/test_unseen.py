@@ -128,10 +128,9 @@ ARCHITECTURES = [
 
 @pytest.mark.parametrize("exporter", ["tracing", "dynamo"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda architecture: architecture.build.__name__)
-def test_exported(architecture, exporter, check_model):
+def test_exported(architecture, exporter, check_model, monkeypatch):
     build, open_axes, outputs, all_feeds = architecture
-    if (build, exporter) == (vits, "dynamo"):
-        pytest.skip("PyTorch has no translation for the checks in VITS's spline flow")
+    monkeypatch.setenv("TRANSFORMERS_DISABLE_TORCH_CHECK", "1")  # its assertions on tensors cannot be exported
 
     def write(path):
         import torch
