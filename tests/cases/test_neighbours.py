@@ -112,7 +112,8 @@ def test_normalization_far_from_zero(body):
     check(sketch("float[n,1,64] x", body, constants), {"x": 50_000 + offsets}, expected=[offsets / offsets.std()])
 
 
-@pytest.mark.parametrize("left, right", itertools.product([np.uint8, np.int8], repeat=2))
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+@pytest.mark.parametrize("right", [np.uint8, np.int8])
 @pytest.mark.parametrize("constants", [[], [1]])
 def test_byte_products_never_saturate(left, right, constants):
     a, b = (np.repeat([[np.iinfo(each).min], [np.iinfo(each).max]], 300, 1).astype(each) for each in (left, right))
