@@ -14,8 +14,8 @@ from bbrt.kernels.upcoming cimport MAX_REGIONS, STREAMED_BYTES, Upcoming, expect
 
 
 cdef enum:
-    BLOCK_FLOATS = 40960  # of a block's rows, which are read again for each panel: a third of a small L2 cache
-    MAX_BLOCK_ROWS = 96
+    BLOCK_FLOATS = 65536  # of a block's rows, which are read again for each panel: half of a small L2 cache
+    MAX_BLOCK_ROWS = 192
     TASK_COLUMNS = 4 * PANEL
     MAX_STREAMED_COLUMNS = 512  # a wider block of the output would push the current one out of the cache
 

@@ -49,6 +49,8 @@ cdef void multiply(const Product* product) noexcept nogil:
     chunk.column = 0
     while chunk.column < product.columns:
         vectors = ceiling_divide(product.columns - chunk.column, LANES)
+        if vectors == 5 and widest >= 4:  # a tile of one vector is slow
+            vectors = 3
         chunk.vectors = vectors = widest if vectors >= widest else min(vectors, 4)
         chunk.last_lanes = min(<Py_ssize_t>LANES, product.columns - chunk.column - (vectors - 1) * LANES)
         group = product.panels + chunk.column // PANEL * product.panel_stride

@@ -10,7 +10,7 @@ from bbrt.kernels cimport convolution
 from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS, activate
 from bbrt.kernels.convolution cimport Convolution
 from bbrt.kernels.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.finish cimport TASK_COLUMNS, Finish, Stream, floats_variant, has_few_columns
+from bbrt.kernels.finish cimport Finish, Stream, floats_variant, has_few_columns
 from bbrt.kernels.kernel cimport Call, Failure, ceiling_divide, floats
 from bbrt.kernels.simd cimport LANES, load, splat, store, vf
 from bbrt.kernels.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
@@ -20,9 +20,10 @@ from bbrt.kernels.winograd_transforms cimport transform_filter, transform_input,
 
 
 cdef enum:
+    MIN_TILES = 128        # in a block, if there are that many: each block transforms all the weights
     MAX_TILES = 192
     BLOCK_FLOATS = 131072  # of a block's transformed inputs and products: half of a second-level cache
-    CHUNK = 64             # channels whose weights are transformed at a time
+    CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time
     SQUARE = 36
     LINE = 8
 
@@ -42,7 +43,8 @@ cdef struct Winograd:
     Py_ssize_t block[2]  # units in a block; vertical ones run on from one image to the next
     Py_ssize_t blocks_across
     Py_ssize_t channels  # padded to whole vectors
-    Py_ssize_t columns   # of the products: TASK_COLUMNS, or fewer if that is all
+    Py_ssize_t columns   # of the products: an even share of at most TASK_COLUMNS
+    Py_ssize_t chunk     # channels
     Py_ssize_t input_stride  # between points
     Py_ssize_t product_stride
     Py_ssize_t block_tasks  # 1, or one for each TASK_COLUMNS columns
@@ -117,17 +119,19 @@ cdef Failure prepare(Call* call) noexcept nogil:
         plan.points = 0
         return failure
     plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
-    plan.columns = min(ceiling_divide(finish.columns, PANEL) * PANEL, <Py_ssize_t>TASK_COLUMNS)
+    plan.columns = ceiling_divide(finish.columns, finish.column_tasks * PANEL) * PANEL
+    plan.chunk = even_share(plan.direct.windows.channels, CHUNK_FLOATS // plan.columns)
     depth, vectors = plan.segments * plan.channels, ceiling_divide(finish.columns, LANES)
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
     bands = plan.direct.windows.images * plan.tilings[0].units
-    units = min(max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), 48), <Py_ssize_t>MAX_TILES) // unit_tiles
+    units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), <Py_ssize_t>MIN_TILES)
+    units = max(min(units, <Py_ssize_t>MAX_TILES) // unit_tiles, 1)
     blocks = choose_blocks(plan, bands, units)
-    # In vector multiply-adds. Transforming a vector and moving it through the cache costs about five.
+    # In vector multiply-adds, each of which takes a half cycle. The others are transforms, which the cache limits.
     tiles = bands * plan.tilings[1].units * unit_tiles
-    operations = plan.points * (<double>depth * vectors * (tiles + 5 * blocks)
+    operations = plan.points * (<double>depth * vectors * (tiles + (13 if plan.points == SQUARE else 8) * blocks)
                                 + 5.0 * tiles * (depth // LANES + vectors))
-    if operations * 1.15 > call.flops / 2 / finish.columns * vectors:
+    if operations * 1.2 > call.flops / 2 / finish.columns * vectors:
         plan.points = 0
         return NULL
     if blocks % call.threads and has_few_columns(finish, call):
@@ -149,7 +153,7 @@ cdef Failure prepare(Call* call) noexcept nogil:
 
 
 cdef inline Py_ssize_t filter_stride(const Winograd* plan) noexcept nogil:
-    return CHUNK * plan.columns + 16
+    return plan.chunk * plan.columns + 16
 
 
 cdef inline void find_units(const Winograd* plan, Py_ssize_t number, Py_ssize_t* begin, Py_ssize_t* end) noexcept nogil:
@@ -312,7 +316,7 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
 cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns,
                           Upcoming* upcoming) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
-    cdef Py_ssize_t segment, chunk, first, panel, tile, size = even_share(channels, CHUNK)
+    cdef Py_ssize_t segment, chunk, first, panel, tile, size = plan.chunk
     cdef Py_ssize_t stretches = plan.columns // PANEL * plan.direct.windows.taps
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
     cdef const float* rows[MAX_TILES]
@@ -458,13 +462,13 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         expect_areas(&upcoming, plan, call, area_of(plan, number), area_of(plan, number + 1))
         spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
         for task in range(first_task, last_task):
-            column = task * TASK_COLUMNS
+            column = task * plan.columns
             multiply_points(plan, &block, &floats(&call.operands[1])[column * call.operands[1].shape[1]],
-                            min(<Py_ssize_t>TASK_COLUMNS, finish.columns - column), &upcoming)
-            finish_tiles(plan, call, &block, column, min(<Py_ssize_t>TASK_COLUMNS, finish.columns - column))
-        column = first_task * TASK_COLUMNS
+                            min(plan.columns, finish.columns - column), &upcoming)
+            finish_tiles(plan, call, &block, column, min(plan.columns, finish.columns - column))
+        column = first_task * plan.columns
         failure = run_epilogue(plan, call, area_of(plan, number), &workspace, column,
-                               min(last_task * TASK_COLUMNS, finish.columns) - column)
+                               min(last_task * plan.columns, finish.columns) - column)
     return failure
 
 
