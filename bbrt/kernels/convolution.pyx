@@ -68,12 +68,19 @@ cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_
                            Py_ssize_t tap, const float** table, const float* padding, float** spare) noexcept nogil:
     """One segment's pointers for `count` outputs along the last axis. `line` is NULL in the padding."""
     cdef const Axis* axis = &plan.windows.axes[2]
-    cdef Py_ssize_t output, low, high, channels = plan.windows.channels, joined = plan.joined
+    cdef Py_ssize_t output = 0, inside, index, low, high, channels = plan.windows.channels, joined = plan.joined
     cdef Py_ssize_t start = input_index(axis, first, tap), stride = axis.stride, step = axis.step
     cdef Py_ssize_t last_start = axis.length - joined
-    for output in range(count):
+    cdef const float* pixel
+    while output < count:
+        inside = 1
         if line != NULL and 0 <= start <= last_start:
-            table[output] = line + start * step
+            inside = count - output
+            while start + (inside - 1) * stride > last_start:
+                inside -= 1
+            pixel = line + start * step
+            for index in range(output, output + inside):
+                table[index], pixel = pixel, pixel + stride * step
         elif line == NULL or start <= -joined or start >= axis.length:
             table[output] = padding
         else:
@@ -81,7 +88,7 @@ cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_
             table[output] = <float*>memcpy(spare[0], padding, joined * channels * sizeof(float))
             memcpy(spare[0] + (low - start) * channels, line + low * step, (high - low) * channels * sizeof(float))
             spare[0] += joined * channels
-        start += stride
+        output, start = output + inside, start + inside * stride
 
 
 cdef inline float* padding_after(const Convolution* plan, const float** table) noexcept nogil:

@@ -16,7 +16,7 @@ from bbrt.kernels.kernel cimport (
     mismatch,
 )
 from bbrt.kernels.movement cimport copy_matrix
-from bbrt.kernels.simd cimport LANES, splat, store
+from bbrt.kernels.simd cimport LANES, from_bits, load, load_part, splat, splat_integer, store, store_part
 
 
 cdef enum:
@@ -96,6 +96,10 @@ cdef inline char* block_of(Workspace* workspace, int index) noexcept nogil:
     return <char*>((<uintptr_t>workspace.memory + 63) & ~<uintptr_t>63) + index * REGISTER_BYTES
 
 
+cdef inline bint fits_vector(int itemsize, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t column_stride) noexcept nogil:
+    return itemsize == 4 and rows == 1 and columns <= LANES and column_stride <= 1
+
+
 cdef inline void fetch(Workspace* workspace, int index, const char* source, int itemsize, Py_ssize_t rows,
                        Py_ssize_t columns, Py_ssize_t row_stride, Py_ssize_t column_stride) noexcept nogil:
     """Gathers an operand's elements into its block, unless they are still there from the last time."""
@@ -107,6 +111,10 @@ cdef inline void fetch(Workspace* workspace, int index, const char* source, int 
             and (workspace.columns[index] == columns or row_stride == 0 and column_stride == 0)):
         return
     workspace.source[index], workspace.columns[index], workspace.count[index] = source, columns, count
+    if fits_vector(itemsize, rows, columns, column_stride):
+        store(<float*>block, load_part(<const float*>source, columns) if column_stride
+              else from_bits(splat_integer((<const int*>source)[0])))
+        return
     store(<float*>(block + count * itemsize), splat(0))  # stale bits in the last vector could be slow denormals
     copy_matrix(block, columns, 1, source, row_stride, column_stride, rows, columns, itemsize)
 
@@ -163,8 +171,11 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
             if failure != NULL:
                 return failure
         if registers[output] != address:
-            copy_matrix(address, row_stride, column_stride, registers[output], columns, 1, rows, columns,
-                        operands[output].itemsize)
+            if fits_vector(operands[output].itemsize, rows, columns, column_stride):
+                store_part(<float*>address, load(<float*>registers[output]), columns)
+            else:
+                copy_matrix(address, row_stride, column_stride, registers[output], columns, 1, rows, columns,
+                            operands[output].itemsize)
             workspace.source[output] = NULL
         begin += count
         if rows > 1:
