@@ -2,8 +2,8 @@
 from libc.math cimport INFINITY, NAN
 
 from bbrt.kernels.simd cimport (
-    HAS_ROUNDING, bits_of, choose, clamp, from_bits, is_equal, is_less, larger, nearest, smaller, splat, splat_integer,
-    to_floats, vf, vi,
+    HAS_ROUNDING, HAS_SCALING, bits_of, choose, clamp, from_bits, is_equal, is_less, larger, nearest, scaled, smaller,
+    splat, splat_integer, to_floats, vf, vi,
 )
 
 
@@ -27,15 +27,15 @@ cdef inline vf round_down(vf x) noexcept nogil:
     return choose(is_less(x, whole), whole - splat(1), whole)
 
 
-cdef inline vf exp_of_remainder(vf x, vi* exponent) noexcept nogil:
-    """Splits x into n ln 2 + r, and gives exp(r) and n."""
+cdef inline vf exp_of_remainder(vf x, vf* whole, vi* exponent) noexcept nogil:
+    """Splits x into n ln 2 + r, and gives exp(r), and n as a float and as an integer."""
     cdef vf shift = splat(12582912.0)  # 1.5 * 2**23: the sum's low bits are the rounded integer
     cdef vf shifted = x * splat(1.44269504) + shift
     cdef vf n = shifted - shift
     cdef vf r = x - n * splat(0.693359375) + n * splat(2.12194440e-4)  # ln 2 in two parts; the first product is exact
     cdef vf p = splat(0.00837464717) * r + splat(0.0418983157)
     p = (p * r + splat(0.16666458)) * r + splat(0.499991484)
-    exponent[0] = bits_of(shifted) - bits_of(shift)
+    whole[0], exponent[0] = n, bits_of(shifted) - bits_of(shift)
     return (p * r + splat(1)) * r + splat(1)
 
 
@@ -46,7 +46,9 @@ cdef inline vf power_of_two(vi exponent) noexcept nogil:
 cdef inline vf exp(vf x) noexcept nogil:
     """Relative error under 3e-7 where the result is normal."""
     cdef vi exponent
-    cdef vf mantissa = exp_of_remainder(clamp(x, splat(-104), splat(89)), &exponent)
+    cdef vf whole, mantissa = exp_of_remainder(clamp(x, splat(-104), splat(89)), &whole, &exponent)
+    if HAS_SCALING:
+        return scaled(mantissa, whole)
     cdef vi half = exponent >> splat_integer(1)  # two factors reach the denormals and infinity
     return mantissa * power_of_two(half) * power_of_two(exponent - half)
 
@@ -54,7 +56,7 @@ cdef inline vf exp(vf x) noexcept nogil:
 cdef inline vf exp_of_negative(vf x) noexcept nogil:
     """A quicker `exp` for x <= 88, which gives zero where the result would be under about 2**-126."""
     cdef vi exponent
-    cdef vf mantissa = exp_of_remainder(larger(splat(-88), x), &exponent)
+    cdef vf whole, mantissa = exp_of_remainder(larger(splat(-88), x), &whole, &exponent)
     return mantissa * power_of_two(exponent)
 
 

@@ -77,6 +77,14 @@ HELPER vf square_root(vf x) { EACH_LANE x[lane] = __builtin_sqrtf(x[lane]); retu
 #endif
 
 #if defined(__AVX512F__)
+#define HAS_SCALING 1
+#define scaled(x, exponent) _mm512_scalef_ps(x, exponent)
+#else
+#define HAS_SCALING 0
+#define scaled(x, exponent) (x)
+#endif
+
+#if defined(__AVX512F__)
 HELPER vf load_part(const float *source, long count) { return _mm512_maskz_loadu_ps((1u << count) - 1, source); }
 HELPER void store_part(float *target, vf x, long count) { _mm512_mask_storeu_ps(target, (1u << count) - 1, x); }
 #else

@@ -12,6 +12,7 @@ cdef extern from "simd.h" nogil:
         LANES
         ACCUMULATORS  # how many vectors a tile can keep in registers beside its operands
         HAS_ROUNDING
+        HAS_SCALING
 
     vf splat(float x)
     vi splat_integer(int32_t x)
@@ -35,6 +36,7 @@ cdef extern from "simd.h" nogil:
     vf smaller(vf a, vf b)
     vf square_root(vf x)
     vf nearest(vf x)  # integer, ties to even; only with HAS_ROUNDING
+    vf scaled(vf x, vf exponent)  # x * 2**exponent, for whole exponents; only with HAS_SCALING
     vf shuffle(vf a, vf b, vi lanes)  # lanes from LANES up come from `b`
     float first_lane(vf x)
     void prefetch "__builtin_prefetch"(const void* address)
