@@ -4,6 +4,10 @@ Every number that an instruction needs (offset, size, stride, parameter) is name
 `Program.registers` gives them; the inputs' shapes set some, and `Program.steps` computes the rest. Memory is a set of
 numbered *regions*: the constants first, then inputs, outputs and scratch.
 
+An instruction is a run of words: its kernel, its counts of inputs, outputs and parameters, its operands, and each
+parameter's register (a float is the bits of a float64). An operand is a strided view: its element type, region, offset
+in bytes, rank, sizes, and strides in elements. The offset, sizes and strides are registers.
+
 A kernel is named `family.kernel`. These names belong to the interpreter:
 
     bind        first step, last step, then (region, bytes) pairs: starts a stretch, up to the next. If any size has
@@ -59,30 +63,6 @@ def describe_container(container: Any) -> str:
 
 def storage_dtype(element: int) -> np.dtype:
     return np.dtype(np.int64) if element in (OBJECT, STRING) else dtype_of(element)
-
-
-class Operand(NamedTuple):
-    """A strided view of a region. The offset is in bytes and strides are in elements; all three are registers."""
-
-    element: int
-    region: int
-    offset: int
-    shape: list[int]
-    strides: list[int]
-
-
-class Instruction(NamedTuple):
-    kernel: int  # index into Program.kernels
-    inputs: list[Operand]
-    outputs: list[Operand]
-    parameters: list[int]  # registers; a float is stored as the bits of a float64
-
-    def words(self) -> list[int]:
-        """The instruction as it stands in `Program.code`."""
-        words = [self.kernel, len(self.inputs), len(self.outputs), len(self.parameters)]
-        for element, region, offset, shape, strides in self.inputs + self.outputs:
-            words += [element, region, offset, len(shape), *shape, *strides]
-        return words + self.parameters
 
 
 class Port(NamedTuple):

@@ -16,7 +16,7 @@ from bbrt.compiler.ports import Interface, public_shape
 from bbrt.compiler.registers import Registers
 from bbrt.compiler.schedule import Action, Buffer, HostCall, Schedule, Scope, Stretch
 from bbrt.compiler.strides import View
-from bbrt.program import Instruction, Operand, Port, Program
+from bbrt.program import Port, Program
 
 ALIGNMENT = 64
 MAX_WRITERS = 64  # of one buffer that a reader is shown to depend on, so that the list of flows stays linear
@@ -50,15 +50,13 @@ class Emitter:
             self.positions[stretch] = position
             position += 1 + len(_actions_of(stretch))
 
-    def operand(self, view: View) -> Operand:
+    def operand(self, view: View) -> list[int]:
         registers, buffer = self.registers, view.buffer.alias or view.buffer
         offset = registers.of(view.offset * itemsize(view.element))
         if buffer.pooled:
             offset = registers.apply("add", self.offsets[buffer], offset)
         region = _index(self.regions, buffer.home if buffer.pooled else buffer)
-        return Operand(
-            view.element, region, offset, [*map(registers.of, view.shape)], [*map(registers.of, view.strides)]
-        )
+        return [view.element, region, offset, len(view.shape), *map(registers.of, (*view.shape, *view.strides))]
 
     def parameter(self, item: Any) -> int:
         if isinstance(item, Symbol):
@@ -71,11 +69,11 @@ class Emitter:
             item = _index(self.tables["messages" if isinstance(item, str) else "host_calls"], item)
         return self.registers.of(item)
 
-    def instruction(self, action: Action) -> Instruction:
-        inputs, outputs = ([self.operand(view) for view in views] for views in (action.inputs, action.outputs))
-        return Instruction(
-            _index(self.tables["kernels"], action.kernel), inputs, outputs, [*map(self.parameter, action.parameters)]
-        )
+    def instruction(self, action: Action) -> list[int]:
+        operands = [word for view in (*action.inputs, *action.outputs) for word in self.operand(view)]
+        counts = len(action.inputs), len(action.outputs), len(action.parameters)
+        kernel = _index(self.tables["kernels"], action.kernel)
+        return [kernel, *counts, *operands, *map(self.parameter, action.parameters)]
 
     def line(self, action: Action) -> str:
         if action.kernel == "require":
@@ -110,11 +108,8 @@ class Emitter:
         instructions = [self.instruction(action) for action in actions]
         axes = {view.buffer: tuple(map(registers.of, view.shape)) for view in outputs}
         steps = [registers.constant(first_step), registers.constant(len(registers.steps))]
-        for instruction in [
-            Instruction(_index(self.tables["kernels"], "bind"), [], [], steps + reserved),
-            *instructions,
-        ]:
-            self.code += instruction.words()
+        self.code += [_index(self.tables["kernels"], "bind"), 0, 0, len(steps + reserved), *steps, *reserved]
+        self.code += [word for instruction in instructions for word in instruction]
         self.sources += ["", *(", ".join(action.sources) for action in actions)]
         self.listing += ["bind", *map(self.line, actions)]
         return axes

@@ -125,7 +125,7 @@ cdef class Arena:
 
     cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
                            list kinds) except -1:
-        """Reads one instruction, as program.Instruction.words wrote it, and returns its length."""
+        """Reads one instruction, as program.py describes it, and returns its length."""
         cdef Call* call = &instruction.call
         cdef Py_ssize_t position = 4, index, word, count, rank, axes = 0, plan_bytes = 0
         cdef char* memory
