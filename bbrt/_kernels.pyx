@@ -104,8 +104,8 @@ cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str sig
 
     A signature reads "float32|float64:rows int64:dense:1 ... -> same:dense": for each operand its types ("any", or
     "same" as the first operand), its layout, and optionally its rank. "dense" is C order; "rows" asks only that the
-    last axis be contiguous; "matrix" also that those rows lie evenly apart; "strided" asks nothing. "..." allows further
-    inputs of any kind.
+    last axis be contiguous; "matrix" also that those rows lie evenly apart; "strided" asks nothing. "..." allows
+    further inputs of any kind.
     """
     cdef Kernel kernel = Kernel()
     cdef Definition* definition = &kernel.definition

@@ -12,7 +12,7 @@ from bbrt.kernels.windows cimport Axis, Windows, input_index, is_inside, load_la
 cdef enum:
     RUN = 7 + ACCUMULATORS // 24  # outputs along the last axis whose sums and pixels stay in registers
     TASK_FLOATS = 4096
-    MAX_BAND = 8  # lines of the output that are made together, while the pixels that they share are in the nearest cache
+    MAX_BAND = 8  # lines of the output that are made together, while the pixels they share are in the nearest cache
     LARGE_FLOATS = 1 << 21  # an input from main memory is read in fewer streams
 
 cdef struct Depthwise:
@@ -92,7 +92,8 @@ cdef inline void convolve_vector(const Depthwise* plan, const Band* band, const 
                                  Py_ssize_t period, bint careful) noexcept nogil:
     """One vector of channels of up to RUN outputs."""
     cdef const Axis* axis = &plan.windows.axes[2]
-    cdef const float* weights = band.panels + <size_t>channel // PANEL * PANEL * plan.windows.taps + <size_t>channel % PANEL
+    cdef Py_ssize_t lane = <size_t>channel % PANEL
+    cdef const float* weights = band.panels + (channel - lane) * plan.windows.taps + lane
     cdef Py_ssize_t line, start = input_index(axis, first, 0), output_stride = plan.finish.output_stride
     cdef float* target = work.output + first * output_stride + channel
     cdef vf sums[RUN]

@@ -96,8 +96,8 @@ cdef inline char* block_of(Workspace* workspace, int index) noexcept nogil:
     return <char*>((<uintptr_t>workspace.memory + 63) & ~<uintptr_t>63) + index * REGISTER_BYTES
 
 
-cdef inline bint fits_vector(int itemsize, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t column_stride) noexcept nogil:
-    return itemsize == 4 and rows == 1 and columns <= LANES and column_stride <= 1
+cdef inline bint fits_vector(int itemsize, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) noexcept nogil:
+    return itemsize == 4 and rows == 1 and columns <= LANES and stride <= 1
 
 
 cdef inline void fetch(Workspace* workspace, int index, const char* source, int itemsize, Py_ssize_t rows,

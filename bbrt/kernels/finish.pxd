@@ -120,6 +120,7 @@ cdef inline Failure run_blocks(const Finish* finish, const Call* call, Product* 
     cdef Py_ssize_t row, task, tasks, column
     cdef Workspace workspace
     cdef Upcoming upcoming
+    cdef bint is_streamed = (finish.stream_count or finish.input_pace) and finish.columns <= MAX_STREAMED_COLUMNS
     cdef Failure failure = NULL
     clear(&workspace)
     product.output_stride, product.addend_stride = finish.output_stride, finish.addend_stride
@@ -135,7 +136,7 @@ cdef inline Failure run_blocks(const Finish* finish, const Call* call, Product* 
         if finish.addend_stride >= 0:
             product.addend = &floats(&call.operands[3])[row * finish.addend_stride + column]
         product.upcoming = NULL
-        if (finish.stream_count or finish.input_pace) and begin + tasks < end and finish.columns <= MAX_STREAMED_COLUMNS:
+        if is_streamed and begin + tasks < end:
             expect_rows(&upcoming, finish, call, row + finish.block_rows, finish.block_rows)
             spread(&upcoming, <double>product.row_count * product.columns * product.segments * product.depth)
             product.upcoming = &upcoming

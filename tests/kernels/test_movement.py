@@ -33,7 +33,9 @@ def test_copies_between_random_strides_and_broadcasts(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
-@pytest.mark.parametrize("shape", [(16, 16), (17, 31), (2, 99), (4, 99), (3, 9000), (9000, 3), (130, 257), (33, 1025), (20, 4100)])
+@pytest.mark.parametrize(
+    "shape", [(16, 16), (17, 31), (2, 99), (4, 99), (3, 9000), (9000, 3), (130, 257), (33, 1025), (20, 4100)]
+)
 def test_transposes(dtype, shape):
     check_copy(numbered(shape, dtype).T, np.zeros(shape[::-1], dtype))
     check_copy(numbered(shape, dtype), np.zeros(shape[::-1], dtype).T)
