@@ -23,6 +23,7 @@ from bbrt.reduction_kinds cimport Pooling, Reduction
 cdef enum:
     AXIS_WORDS = 5
     LINE_ELEMENTS = 4096
+    MAX_LINES = 16
 
 ctypedef fused real:
     float
@@ -47,6 +48,8 @@ cdef struct Plan:
     Axis axes[3]  # those that the tensor lacks come first, with size 1
     Py_ssize_t channels
     Py_ssize_t pixels  # per task
+    Py_ssize_t lines   # short ones lie end to end, and are folded along as one
+    Py_ssize_t pitch   # outputs from one to the next
     Py_ssize_t line_elements
     Py_ssize_t picked_pixels  # how many strided pixels one shuffle of two vectors picks out, or 0 if it does not pay
     int picks[LANES]
@@ -114,13 +117,17 @@ cdef Failure prepare_pool(Call* call) noexcept nogil:
         line_pixels = (plan.pixels - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
         if <double>line_pixels * plan.channels > INT32_MAX:
             return "its window is too large"
-        plan.line_elements = (ceiling_divide(line_pixels * plan.channels, LANES) + 2) * LANES
         call.tasks = call.outputs.size // plan.channels // axis.outputs * ceiling_divide(axis.outputs, plan.pixels)
         step, plan.picked_pixels = axis.stride * plan.channels, 0
         if call.outputs.type == FLOAT32 and 2 * plan.channels <= LANES and step + plan.channels <= 2 * LANES:
             plan.picked_pixels = min(LANES // plan.channels, (2 * LANES - plan.channels) // step + 1)
             for lane in range(LANES):
                 plan.picks[lane] = (lane // plan.channels * step + lane % plan.channels) % (2 * LANES)
+        plan.lines, plan.pitch = 1, ceiling_divide(line_pixels, axis.stride)
+        if plan.picked_pixels and axis.stride > 1 and across == 1:
+            plan.lines = min(max(LINE_ELEMENTS // 2 // (plan.pitch * step), 1), <Py_ssize_t>MAX_LINES)
+            line_pixels += (plan.lines - 1) * plan.pitch * axis.stride
+        plan.line_elements = (ceiling_divide(line_pixels * plan.channels, LANES) + 2) * LANES
         call.scratch_bytes = (2 if plan.picked_pixels else 1) * plan.line_elements * call.outputs.itemsize
     return prepare_chain(&plan.chain, call, 1, 3 + call.parameters[2] * AXIS_WORDS)
 
@@ -152,17 +159,19 @@ cdef inline void pick_pixels(const Plan* plan, float* line, Py_ssize_t pixels) n
               shuffle(load(source + group * step * stride), load(source + group * step * stride + LANES), picks))
 
 
-cdef inline void fold_along_line(int kind, const Plan* plan, real_lanes* y, real_lanes* line,
+cdef inline void fold_along_line(int kind, const Plan* plan, real_lanes* y, real_lanes* line, Py_ssize_t lines,
                                  Py_ssize_t pixels) noexcept nogil:
     cdef const Axis* axis = &plan.axes[2]
     cdef Py_ssize_t pixel, channels = plan.channels, tap_stride = axis.dilation * channels
+    cdef Py_ssize_t all_pixels = (lines - 1) * plan.pitch + pixels
     if axis.stride == 1:
         fold_columns(kind, y, False, line, tap_stride, axis.size, pixels * channels, line)
     elif plan.picked_pixels:
         fold_columns(kind, at(line, plan.line_elements), False, line, tap_stride, axis.size,
-                     ((pixels - 1) * axis.stride + 1) * channels, line)
-        pick_pixels(plan, <float*>line, pixels)
-        copy_matrix(<char*>y, 0, 1, <char*>line, 0, 1, 1, pixels * channels, sizeof(float))
+                     ((all_pixels - 1) * axis.stride + 1) * channels, line)
+        pick_pixels(plan, <float*>line, all_pixels)
+        copy_matrix(<char*>y, pixels * channels, 1, <char*>line, plan.pitch * channels, 1, lines, pixels * channels,
+                    sizeof(float))
     else:
         for pixel in range(pixels):
             fold_columns(kind, at(y, pixel * channels), False, at(line, pixel * axis.stride * channels), tap_stride,
@@ -189,35 +198,43 @@ cdef Failure pool_tasks(Call* call, real_lanes* line, Py_ssize_t begin, Py_ssize
     cdef Py_ssize_t across = ceiling_divide(axes[2].outputs, plan.pixels), number = begin // across
     cdef Py_ssize_t first = begin % across * plan.pixels, position = (number * axes[2].outputs + first) * plan.channels
     cdef Py_ssize_t row = number % axes[1].outputs, plane = number // axes[1].outputs % axes[0].outputs
-    cdef Py_ssize_t pixels, start, stop, image_size = axes[0].inputs * axes[1].inputs * axes[2].inputs * plan.channels
+    cdef Py_ssize_t lines, pixels, start, stop
+    cdef Py_ssize_t image_size = axes[0].inputs * axes[1].inputs * axes[2].inputs * plan.channels
     cdef real_lanes* image = at(<real_lanes*>call.operands.data,
                                 number // axes[1].outputs // axes[0].outputs * image_size)
     cdef real_lanes* y
+    cdef real_lanes* slot
+    cdef double divisors[MAX_LINES]
     cdef Taps planes, rows
     cdef Failure failure = NULL
     cdef Workspace workspace
     clear(&workspace)
     while begin < end and failure == NULL:
-        planes, rows = taps_of(plan, 0, plane), taps_of(plan, 1, row)
         y, pixels = at(<real_lanes*>call.outputs.data, position), min(plan.pixels, axes[2].outputs - first)
-        start = first * axes[2].stride - axes[2].before
+        start, lines = first * axes[2].stride - axes[2].before, min(plan.lines, end - begin)
         stop = start + (pixels - 1) * axes[2].stride + (axes[2].size - 1) * axes[2].dilation + 1
+        for number in range(lines):
+            planes, rows = taps_of(plan, 0, plane), taps_of(plan, 1, row)
+            divisors[number] = <double>planes.divisor * rows.divisor
+            slot = at(line, number * plan.pitch * axes[2].stride * plan.channels)
+            if plan.kind == Pooling.LARGEST:
+                fold_line(Reduction.MAXIMUM, plan, slot, image, &planes, &rows, start, stop)
+            else:
+                fold_line(Reduction.SUM, plan, slot, image, &planes, &rows, start, stop)
+            row += first + pixels == axes[2].outputs
+            if row == axes[1].outputs:
+                row, plane = 0, plane + 1
+            if plane == axes[0].outputs:
+                plane, image = 0, at(image, image_size)
         if plan.kind == Pooling.LARGEST:
-            fold_line(Reduction.MAXIMUM, plan, line, image, &planes, &rows, start, stop)
-            fold_along_line(Reduction.MAXIMUM, plan, y, line, pixels)
+            fold_along_line(Reduction.MAXIMUM, plan, y, line, lines, pixels)
         else:
-            fold_line(Reduction.SUM, plan, line, image, &planes, &rows, start, stop)
-            fold_along_line(Reduction.SUM, plan, y, line, pixels)
-        if plan.kind >= Pooling.AVERAGE:
-            average(plan, y, first, first + pixels, <double>planes.divisor * rows.divisor)
-        failure = run_chain(&plan.chain, call, &workspace, position, position + pixels * plan.channels)
-        begin, first, position = begin + 1, first + pixels, position + pixels * plan.channels
-        if first == axes[2].outputs:
-            first, row = 0, row + 1
-        if row == axes[1].outputs:
-            row, plane = 0, plane + 1
-        if plane == axes[0].outputs:
-            plane, image = 0, at(image, image_size)
+            fold_along_line(Reduction.SUM, plan, y, line, lines, pixels)
+        for number in range(lines if plan.kind >= Pooling.AVERAGE else 0):
+            average(plan, at(y, number * pixels * plan.channels), first, first + pixels, divisors[number])
+        failure = run_chain(&plan.chain, call, &workspace, position, position + lines * pixels * plan.channels)
+        begin, position = begin + lines, position + lines * pixels * plan.channels
+        first = 0 if first + pixels == axes[2].outputs else first + pixels
     return failure
 
 

@@ -15,6 +15,7 @@ from bbrt.kernels.kernel cimport (
 
 cdef enum:
     CHUNK = 64         # keys that are dismissed together
+    GROUPS = 16        # that a row is dealt into, for a first bound on the keys that are wanted
     SPARE = 24         # the least room for new candidates between two sorts
     FEW_32_BIT = 160   # up to these lengths, comparing all pairs on vectors beats counting digits
     FEW_64_BIT = 128
@@ -101,17 +102,38 @@ cdef void sort(key* keys, int32_t* positions, Py_ssize_t count, Py_ssize_t capac
         memcpy(positions, positions + source, count * sizeof(int32_t))
 
 
+cdef inline key first_bound(const Call* call, key* row) noexcept nogil:
+    """A key that enough others do not pass: of each group's least, the last that is wanted."""
+    cdef const Sort* plan = <Sort*>call.plan
+    cdef key chunk[GROUPS]
+    cdef key least[GROUPS]
+    cdef int32_t unused[2 * GROUPS]
+    cdef Py_ssize_t part
+    cdef int group
+    memset(least, 0xff, sizeof(least))
+    memset(unused, 0, sizeof(unused))
+    for part in range(plan.length // GROUPS):
+        make_keys(chunk, row + part * GROUPS, GROUPS, call.operands.type, call.parameters[0] != 0)
+        for group in range(GROUPS):
+            least[group] = min(least[group], chunk[group])
+    sort_by_ranks(least, unused, chunk, unused + GROUPS, GROUPS)
+    return chunk[plan.wanted - 1]
+
+
 cdef void order_row(const Call* call, key* row, key* keys, int32_t* positions) noexcept nogil:
     """Leaves the row's first positions in `positions`."""
     cdef const Sort* plan = <Sort*>call.plan
-    cdef Py_ssize_t count = plan.capacity, first = plan.capacity, size, item
+    cdef Py_ssize_t count = 0, first = 0, size, item
     cdef key chunk[CHUNK]
-    cdef key bar, least
-    make_keys(keys, row, count, call.operands.type, call.parameters[0] != 0)
-    for item in range(count):
-        positions[item] = item
-    sort(keys, positions, count, plan.capacity)
-    count, bar = plan.wanted, keys[plan.wanted - 1]
+    cdef key least, bar = 0  # only smaller keys become candidates
+    if plan.wanted <= GROUPS and plan.length > plan.capacity:
+        bar = first_bound(call, row) + 1
+    if bar == 0:
+        make_keys(keys, row, plan.capacity, call.operands.type, call.parameters[0] != 0)
+        for item in range(plan.capacity):
+            positions[item] = item
+        sort(keys, positions, plan.capacity, plan.capacity)
+        first, count, bar = plan.capacity, plan.wanted, keys[plan.wanted - 1]
     while first < plan.length:
         size = min(<Py_ssize_t>CHUNK, plan.length - first)
         make_keys(chunk, row + first, size, call.operands.type, call.parameters[0] != 0)
@@ -125,7 +147,7 @@ cdef void order_row(const Call* call, key* row, key* keys, int32_t* positions) n
                 sort(keys, positions, count, plan.capacity)
                 count, bar = plan.wanted, keys[plan.wanted - 1]
         first += size
-    if count > plan.wanted:
+    if plan.length > plan.capacity:
         sort(keys, positions, count, plan.capacity)
 
 

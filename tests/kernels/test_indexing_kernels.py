@@ -168,10 +168,12 @@ def test_a_long_running_sum_stays_accurate():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64, np.uint64])
 def test_order_is_stable(dtype, descending):
     random = np.random.default_rng(7)
-    for length, wanted in [(0, 0), (5, 0), (1, 1), (17, 17), (160, 160), (999, 1), (999, 7), (999, 200), (999, 999)]:
-        x = random.integers(0, 256, (4, length * np.dtype(dtype).itemsize), np.uint8).view(dtype)
+    sizes = [(0, 0), (5, 0), (1, 1), (17, 17), (45, 16), (160, 160), (999, 1), (999, 7), (999, 200), (999, 999)]
+    for length, wanted in sizes:
+        x = random.integers(0, 256, (5, length * np.dtype(dtype).itemsize), np.uint8).view(dtype)
         x[1] = random.integers(-3, 3, length).astype(dtype)
         x[2] = np.arange(length)
+        x[4] = np.nan if x.dtype.kind == "f" else np.iinfo(dtype).max
         if x.dtype.kind == "f":
             x[3] = random.choice([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1], length)
         ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
