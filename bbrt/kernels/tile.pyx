@@ -49,7 +49,7 @@ cdef void multiply(const Product* product) noexcept nogil:
     chunk.column = 0
     while chunk.column < product.columns:
         vectors = ceiling_divide(product.columns - chunk.column, LANES)
-        if vectors == 5 and widest >= 4:  # a tile of one vector is slow
+        if vectors == 5 and LANES == PANEL:  # a tile of one vector is slow, but each must start a panel
             vectors = 3
         chunk.vectors = vectors = widest if vectors >= widest else min(vectors, 4)
         chunk.last_lanes = min(<Py_ssize_t>LANES, product.columns - chunk.column - (vectors - 1) * LANES)
