@@ -11,6 +11,7 @@ cdef struct Convolution:
     Py_ssize_t joined         # how many taps of the last axis make one segment
     Py_ssize_t first_segment  # those before it, and after the last, see only padding
     Py_ssize_t segments
+    Py_ssize_t group_columns  # 0 without groups
     uint32_t padding          # the bits that padding is filled with
 
 

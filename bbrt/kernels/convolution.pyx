@@ -9,7 +9,7 @@ from bbrt._kernels cimport register
 from bbrt.kernels.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.finish cimport floats_variant, prepare_finish, run_blocks
 from bbrt.kernels.kernel cimport Operand, borrow, ceiling_divide, last_size, mismatch
-from bbrt.kernels.tile cimport PANEL, Product, start_product
+from bbrt.kernels.tile cimport PANEL, Product, multiply, start_product
 from bbrt.kernels.windows cimport AXES, Axis, input_index, is_inside, reach_of, read_windows
 
 
@@ -25,7 +25,8 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
     cdef const Axis* axes = &plan.windows.axes[0]
     cdef Py_ssize_t first, last, index, stride = 1, last_segment = 0
     plan.joined, plan.first_segment = 1, 0
-    if plan.windows.channels < JOINED_BELOW and axes[2].dilation == 1 and axes[2].step == plan.windows.channels:
+    if (plan.windows.channels < JOINED_BELOW and axes[2].dilation == 1 and axes[2].step == plan.windows.channels
+            and not plan.group_columns):
         plan.joined = axes[2].size
     for index in range(AXES - 1 - (plan.joined > 1), -1, -1):
         first, last = 0, axes[index].size - 1
@@ -41,10 +42,16 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
 
 cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noexcept nogil:
     cdef Convolution* plan = <Convolution*>call.plan
+    plan.group_columns = 0
+    return prepare_segments(call, variant, padding) if read_windows(&plan.windows, call) else mismatch()
+
+
+cdef Failure prepare_segments(Call* call, Variant variant, uint32_t padding) noexcept nogil:
+    cdef Convolution* plan = <Convolution*>call.plan
     cdef const Operand* weights = &call.operands[1]
     cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells, index
     cdef Failure failure
-    if (not read_windows(&plan.windows, call) or weights.shape[0] != panels or weights.shape[2] != PANEL
+    if (weights.shape[0] != panels or weights.shape[2] != PANEL
             or weights.shape[1] != plan.windows.taps * plan.windows.channels
             or call.operands[2].size != panels * PANEL):
         return mismatch()
@@ -62,6 +69,19 @@ cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noex
 
 cdef Failure prepare(Call* call) noexcept nogil:
     return prepare_windows(call, floats_variant(), 0)
+
+
+cdef Failure prepare_groups(Call* call) noexcept nogil:
+    """A further parameter, just after the windows', counts the groups. Each makes whole panels of the output."""
+    cdef Convolution* plan = <Convolution*>call.plan
+    cdef Py_ssize_t groups, columns = last_size(call.outputs)
+    if not read_windows(&plan.windows, call) or call.parameter_count <= ACTIVATION_PARAMETERS + plan.windows.parameters:
+        return mismatch()
+    groups = call.parameters[ACTIVATION_PARAMETERS + plan.windows.parameters]
+    if not 0 < groups <= columns or plan.windows.channels % groups or columns % (groups * PANEL):
+        return mismatch()
+    plan.windows.channels, plan.group_columns = plan.windows.channels // groups, columns // groups
+    return prepare_segments(call, Variant(multiply_groups, 0, 1), 0)
 
 
 cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_t first, Py_ssize_t count,
@@ -129,6 +149,26 @@ cdef void point_at_windows(Product* product, const Call* call, Py_ssize_t first_
             output_line, planes = 0, planes + 1
 
 
+cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    """The table of rows points at the first group's channels, and moves on from each group to the next."""
+    cdef const Convolution* plan = <Convolution*>call.plan
+    cdef const float** table = product.rows
+    cdef const float* padding = padding_after(plan, table)
+    cdef Py_ssize_t cell, shift, column = 0, group = 0, cells = product.segments * product.row_count
+    cdef Product part = product[0]
+    while column < product.columns:
+        shift = (first_column + column) // plan.group_columns - group
+        group, shift = group + shift, shift * plan.windows.channels
+        for cell in range(cells):
+            table[cell] += shift if table[cell] != padding else 0
+        part.columns = min((group + 1) * plan.group_columns - first_column, product.columns) - column
+        part.panels = product.panels + column // PANEL * product.panel_stride
+        part.bias, part.output = product.bias + column, product.output + column
+        part.addend = product.addend + column if product.addend != NULL else NULL
+        multiply(&part)
+        column += part.columns
+
+
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Convolution* plan = <Convolution*>call.plan
     cdef Py_ssize_t index, depth = plan.joined * plan.windows.channels
@@ -143,5 +183,6 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return run_blocks(&plan.finish, call, &product, point_at_windows, begin, end)
 
 
-register("convolution.direct", prepare, run, sizeof(Convolution),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)
+SIGNATURE = "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix"
+register("convolution.direct", prepare, run, sizeof(Convolution), SIGNATURE, ACTIVATION_PARAMETERS, True)
+register("convolution.grouped", prepare_groups, run, sizeof(Convolution), SIGNATURE, ACTIVATION_PARAMETERS, True)

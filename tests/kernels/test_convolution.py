@@ -35,12 +35,12 @@ def windows(draw, sizes=(1, 2, 3, 3, 5, 7), slack=21):
     return kernel, lengths, dict(strides=each(1, 1, 2, 3), dilations=dilations, pads=each(0, 1, 2) + each(0, 1, 4))
 
 
-GROUPS = st.sampled_from(
-    [(1, 1, 5), (1, 3, 16), (1, 33, 70), (1, 30, 1), (1, 17, 3), (3, 2, 5), (19, 1, 1), (32, 1, 1), (4, 1, 2)]
-)
+WHOLE = [(1, 1, 5), (1, 3, 16), (1, 33, 70), (1, 30, 1), (1, 17, 3)]
+DEPTHWISE = [(19, 1, 1), (32, 1, 1), (4, 1, 2)]
+GROUPS = st.sampled_from([*WHOLE, *DEPTHWISE, (3, 2, 5), (5, 3, 16), (3, 7, 32), (11, 8, 8), (7, 2, 4)])
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=160, deadline=None, derandomize=True)
 @given(windows(), GROUPS, st.integers(0, 2), st.booleans(), st.sampled_from([np.float32] * 5 + [np.float64]))
 def test_convolution(window, groups, batch, stored, dtype):
     (kernel, lengths, attributes), (group, inputs, outputs) = window, groups
@@ -92,6 +92,12 @@ def test_winograd_with_its_epilogue(kernel, lengths, strides, dilations, channel
     for threads in (1, 3, 7):
         np.testing.assert_array_equal(compiled(**feed), bbrt.compile(model, threads=threads)(**feed))
     assert not np.array_equal(compiled(**feed), bbrt.compile(model, optimize=False)(**feed))  # so it was not direct
+
+
+def test_narrow_groups_make_one_instruction():
+    model = parse("(float[n,96,h,w] x) => (y) { c = Conv<pads=[1,1,1,1], group=24>(x, w) s = Add(c, x) y = Relu(s) }")
+    compiled = check(with_constants(model, w=normal(96, 4, 3, 3)), {"x": normal(2, 96, 19, 23)})
+    assert [name for name in kernels_of(compiled) if name != "movement.copy"] == ["convolution.grouped"]
 
 
 def test_stretch_stays_channels_last():

@@ -7,16 +7,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import chains
+from bbrt.compiler import chains, dims
 from bbrt.compiler.building import made_by
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Graph, Node, Value
 from bbrt.compiler.passes.finishing import extended, move_into_registers
 from bbrt.compiler.passes.prune import prune
 from bbrt.compiler.primitives.elementwise import step
-from bbrt.compiler.primitives.kernels import kernel_call
+from bbrt.compiler.primitives.kernels import kernel, kernel_call
+from bbrt.compiler.primitives.views import broadcast_to
 from bbrt.compiler.rewriting import count_uses, either_order, operands_of, rewrite
 from bbrt.kernels.elementwise import LIMITS
+
+SHORT_AXIS = 64
 
 
 def _multiply_add(node: Node) -> Value | None:
@@ -64,6 +67,17 @@ def _grow(root: Node, positions: dict[Node, int]) -> Chain:
     return chain
 
 
+def _spread(value: Value, result: Value) -> Value:
+    """A chain's blocks span two axes. Where both are short, as in group normalisation, they must merge into one."""
+    if not value.rank == result.rank >= 3 or not all(dims.is_at_most(size, SHORT_AXIS) for size in result.shape[-2:]):
+        return value
+    (*_, repeats, groups, members), inner = value.shape, result.shape[-2:]
+    if not (repeats == 1 != result.shape[-3] and groups != 1 and members == 1 != inner[1]):
+        return value
+    wider = broadcast_to(value, (*value.shape[:-2], *inner))
+    return kernel("movement.copy", [wider], wider.type)
+
+
 def _build(chain: Chain) -> Value:
     result = chain.nodes[-1].output
     reads = Counter(value for node in chain.nodes for value in node.inputs)
@@ -78,7 +92,8 @@ def _build(chain: Chain) -> Value:
             if fused.node:
                 fused.node.attributes["epilogue"] = False
             return fused
-    return chains.chain(*chain.program(), result.type)
+    inputs, steps = chain.program()
+    return chains.chain([_spread(value, result) for value in inputs], steps, result.type)
 
 
 def fuse(graph: Graph) -> None:

@@ -6,9 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bbrt.compiler import dims
 from bbrt.compiler.building import options, primitive
 from bbrt.compiler.checks import require, same_element, same_size
+from bbrt.compiler.constants import constant
 from bbrt.compiler.dims import Dim
 from bbrt.compiler.elements import FLOAT32
 from bbrt.compiler.ir import Type, Value
@@ -26,6 +29,7 @@ from bbrt.compiler.primitives.views import (
 from bbrt.compiler.primitives.windows import Window, output_sizes
 
 KERNEL_AXES = 3
+NARROW_GROUP = 2 * PANEL  # outputs; wider groups gain more from Winograd, one by one
 WINOGRAD_CHANNELS = 16  # with fewer, transforms cost what they save
 
 
@@ -76,6 +80,32 @@ def _several_at_once(x: Value, weights: Value, bias: Value, windows: Sequence[Wi
     return slice_axis(reshape(y, (*y.shape[:-2], y.shape[-2] * factor, bias.size)), -2, 0, count)
 
 
+def _in_one_instruction(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int) -> Value | None:
+    """For narrow groups. Those that fill only part of a panel are joined, with zeros between them in the weights."""
+    inputs, outputs = weights.shape[-2], weights.shape[-1] // groups
+    if not options().optimize or weights.constant is None or not isinstance(outputs, int) or outputs > NARROW_GROUP:
+        return None
+    if outputs and outputs % PANEL == 0:
+        result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
+        parameters = [*window_parameters(windows), groups]
+        return finishing_kernel("convolution.grouped", x, panels(weights), bias, result, parameters)
+    if not outputs or PANEL % outputs:
+        return None
+    together = min(PANEL // outputs, groups)
+    joined = groups - groups % together
+    if joined < groups:
+        parts = [
+            split(value, -1, [size * joined, size * (groups - joined)])
+            for value, size in ((x, inputs), (weights, outputs), (bias, outputs))
+        ]
+        counts = joined, groups - joined
+        halves = (convolved(*part, windows=tuple(windows), groups=count) for *part, count in zip(*parts, counts))
+        return concatenate(*halves, axis=x.rank - 1)
+    places = np.arange(groups * outputs) // outputs % together
+    wider = np.concatenate([np.where(places == place, weights.constant, 0) for place in range(together)], -2)
+    return convolved(x, constant(wider), bias, windows=tuple(windows), groups=groups // together)
+
+
 @primitive(_convolved_type)
 def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int) -> Value:
     result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
@@ -87,6 +117,8 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
         return finishing_kernel(
             "depthwise.convolve", repeated, panels(weights), bias, result, window_parameters(windows)
         )
+    if on_kernels and groups > 1 and (y := _in_one_instruction(x, weights, bias, windows, groups)):
+        return y
     if groups > 1:
         parts = [split(value, -1, [value.shape[-1] // groups] * groups) for value in (x, weights, bias)]
         return concatenate(*(convolved(*part, windows=windows, groups=1) for part in zip(*parts)), axis=x.rank - 1)
