@@ -1,5 +1,7 @@
 """Builds small models, and compares bbrt with ONNX Runtime on them."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -73,6 +75,11 @@ def check(model, *feeds, expected=None, tolerance=1e-5):
             for found, result in zip(each.run(feed).values(), wanted, strict=True):
                 assert_close(found, result, tolerance)
     return compiled[0]
+
+
+def copies_along(compiled, axis):
+    """The instructions that copy a tensor which has this named axis."""
+    return [line for line in compiled.program.listing if re.match(rf"movement\.copy.*\b{axis}\b", line)]
 
 
 def kernels_of(compiled):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import check, kernels_of, normal, parse, single, with_constants
+from support import check, copies_along, kernels_of, normal, parse, single, with_constants
 
 import bbrt
 
@@ -40,8 +40,7 @@ def test_channel_normalization_needs_no_copy_in_either_layout(call):
     assert kernels_of(check(with_constants(planar, **weights), {"x": normal(2, 12, 5, 7)})) == ["normalize.layer"]
     interleaved = parse(f"""(float[n, h, w, 12] x) => (y) {{
         t = Transpose<perm = [0, 3, 1, 2]>(x) z = {call}(t, scale, bias) y = Transpose<perm = [0, 2, 3, 1]>(z) }}""")
-    listing = check(with_constants(interleaved, **weights), {"x": normal(2, 5, 7, 12)}).program.listing
-    assert not [line for line in listing if line.startswith("movement.copy") and " h" in line]  # of the image
+    assert not copies_along(check(with_constants(interleaved, **weights), {"x": normal(2, 5, 7, 12)}), "h")
 
 
 def test_group_normalization_once_scaled_whole_groups():
