@@ -17,6 +17,7 @@ from bbrt.compiler.passes.fuse import fuse
 from bbrt.compiler.passes.gradients import attach_gradient_bodies
 from bbrt.compiler.passes.implement import implement
 from bbrt.compiler.passes.inline import inline_functions
+from bbrt.compiler.passes.invariants import capture_invariants
 from bbrt.compiler.passes.layouts import choose_layouts
 from bbrt.compiler.passes.lower import Lowering
 from bbrt.compiler.passes.memory import plan_memory
@@ -56,6 +57,7 @@ def prepare(source: Source) -> Graph:
     inline_functions(graph, importer)
     expand(graph)
     lift_captures(graph)
+    capture_invariants(graph)
     attach_gradient_bodies(graph)
     return graph
 

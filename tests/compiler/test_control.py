@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import check, kernels_of, normal, parse
+from support import check, kernels_of, normal, parse, with_constants
 
 import bbrt
 
@@ -104,3 +104,15 @@ def test_carried_values_are_updated_where_they_lie():
     }""")
     kernels = kernels_of(check(model, {"n": np.array(5), "x": normal(3)}))
     assert kernels[kernels.index("loop") :][:3] == ["loop", "elementwise.chain", "jump"]
+
+
+def test_weights_that_a_loop_carries_unchanged_are_constants():
+    model = parse("""(float[n,8] x, int64 count) => (y, same, doubled) {
+        y, same, doubled = Loop(count, "", x, weights, weights) <body = step (
+            int64 i, bool going, float[?,8] state, float[8,8] kept, float[8,8] changed
+        ) => (bool again, float[?,8] next, float[8,8] kept_next, float[8,8] changed_next) {
+            again = Identity(going) next = MatMul(state, kept)
+            kept_next = Identity(kept) changed_next = Add(changed, kept)
+        }> }""")
+    feeds = [{"x": normal(3, 8), "count": np.array(count)} for count in (0, 3)]
+    assert "dense.product" in kernels_of(check(with_constants(model, weights=normal(8, 8)), *feeds))
