@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from bbrt._kernels cimport register
 from bbrt.kernels.kernel cimport (
-    FLOAT32, FLOAT64, UINT64, Call, Failure, borrow, int64s, last_size, mismatch, row_stride_of,
+    FLOAT32, FLOAT64, UINT64, Call, Failure, borrow, ceiling_divide, int64s, last_size, mismatch, row_stride_of,
 )
 
 
@@ -102,21 +102,23 @@ cdef void sort(key* keys, int32_t* positions, Py_ssize_t count, Py_ssize_t capac
         memcpy(positions, positions + source, count * sizeof(int32_t))
 
 
-cdef inline key first_bound(const Call* call, key* row) noexcept nogil:
+cdef key first_bound(const Call* call, key* row) noexcept nogil:
     """A key that enough others do not pass: of each group's least, the last that is wanted."""
     cdef const Sort* plan = <Sort*>call.plan
-    cdef key chunk[GROUPS]
-    cdef key least[GROUPS]
+    cdef key chunk[CHUNK]
+    cdef key least[CHUNK]
     cdef int32_t unused[2 * GROUPS]
-    cdef Py_ssize_t part
-    cdef int group
+    cdef Py_ssize_t part, size, item
     memset(least, 0xff, sizeof(least))
     memset(unused, 0, sizeof(unused))
-    for part in range(plan.length // GROUPS):
-        make_keys(chunk, row + part * GROUPS, GROUPS, call.operands.type, call.parameters[0] != 0)
-        for group in range(GROUPS):
-            least[group] = min(least[group], chunk[group])
-    sort_by_ranks(least, unused, chunk, unused + GROUPS, GROUPS)
+    for part in range(ceiling_divide(plan.length, CHUNK)):
+        size = min(<Py_ssize_t>CHUNK, plan.length - part * CHUNK)
+        make_keys(chunk, row + part * CHUNK, size, call.operands.type, call.parameters[0] != 0)
+        for item in range(size):
+            least[item] = min(least[item], chunk[item])
+    for item in range(GROUPS, CHUNK):
+        least[item] = min(least[item], least[item - GROUPS])
+    sort_by_ranks(least + CHUNK - GROUPS, unused, chunk, unused + GROUPS, GROUPS)
     return chunk[plan.wanted - 1]
 
 
