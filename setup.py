@@ -8,9 +8,11 @@ import hashlib
 import os
 import re
 import sysconfig
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import Cython
 import numpy
@@ -19,17 +21,17 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.modified import newer_group
 
-# Each build becomes a folder of bbrt/kernels; bbrt/_kernels.pyx picks among them.
+# Each build becomes a library; bbrt/_kernels.pyx picks among them.
 INSTRUCTION_SETS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS |= {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
-# Optional instructions, each with the one family that gains from it. These builds go in folders such as avx512_vnni.
+# Optional instructions, each with the one family that gains from it. Their libraries have names like avx512_vnni.
 ADDITIONS = {
     "avx2": {"vnni": ("byte_tile", "-mavxvnni")},
     "avx512": {"vnni": ("byte_tile", "-mavx512vnni"), "bf16": ("bfloat_tile", "-mavx512bf16")},
 }
 # For tests: bounds checks on, and AVX-512's lane count in portable code, so any CPU exercises that geometry.
-CHECKED = ["-DBBRT_PORTABLE_WIDE", "-O1", "-Wno-psabi"]
+BUILDS = INSTRUCTION_SETS | {"checked": ["-DBBRT_PORTABLE_WIDE", "-O1", "-Wno-psabi"]}
 
 FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast"]
 # Arrays of vectors stay in registers only where their loops unroll, and GCC's own limits stop short of a tile.
@@ -48,26 +50,25 @@ KERNELS = Path("bbrt/kernels")
 GENERATED = Path("build", f"cython-{Cython.__version__}")
 
 
-class Module(Extension):
-    """One binary. It compiles a stub that includes the generated C, so each build has an object file of its own."""
+class Module(NamedTuple):
+    source: Path
+    checked: bool = False
 
-    def __init__(self, name: str, source: Path, flags: list[str], checked: bool = False) -> None:
-        self.source, self.checked = source, checked
-        self.generated = GENERATED / ("checked" if checked else "plain") / source.with_suffix(".c")
-        self.stub = GENERATED / "stubs" / f"{name}.c"
-        super().__init__(
-            name,
-            [str(self.stub)],
-            include_dirs=[numpy.get_include(), str(KERNELS)],
-            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-            extra_compile_args=FLAGS + flags,
-            depends=[str(self.generated), str(KERNELS / "simd.h"), "setup.py"],
-        )
+    @property
+    def name(self) -> str:
+        return ".".join(self.source.with_suffix("").parts)
 
-    def write_stub(self) -> None:
-        if not self.stub.exists():
-            self.stub.parent.mkdir(parents=True, exist_ok=True)
-            self.stub.write_text(f'#include "../{self.generated.relative_to(GENERATED).as_posix()}"\n')
+    @property
+    def generated(self) -> Path:
+        return GENERATED / ("checked" if self.checked else "plain") / self.source.with_suffix(".c")
+
+
+class Library(Extension):
+    """Many modules in one binary, where bbrt/_libraries.py finds them."""
+
+    def __init__(self, build: str, modules: list[Module], flags: list[str]) -> None:
+        super().__init__(f"bbrt.libraries.{build}", [])
+        self.build, self.modules, self.flags = build, modules, flags
 
 
 @cache
@@ -80,20 +81,19 @@ def cimported(source: Path) -> set[Path]:
 
 def is_stale(module: Module) -> bool:
     """Cython's own test misses `from package cimport module`, and finds everything stale in each new environment."""
+    if module.name == SHARED:
+        return not module.generated.exists()
     sources = {module.source}
     while unseen := set().union(*map(cimported, sources)) - sources:
         sources |= unseen
     return newer_group([*sources, "setup.py"], module.generated)
 
 
-def translate(modules: list[Module], checked: bool) -> None:
+def translate(modules: set[Module], checked: bool) -> None:
     """Generates the C that is out of date, once for all the instruction sets that share it."""
-    wanted = [module for module in modules if module.checked == checked]
-    stale = sorted({module.source for module in wanted if module.name != SHARED and is_stale(module)})
-    extensions = [Extension(".".join(source.with_suffix("").parts), [str(source)]) for source in stale]
-    extensions += [Extension(SHARED, [str(m.source)]) for m in wanted if m.name == SHARED and not m.generated.exists()]
+    stale = sorted(module for module in modules if module.checked == checked and is_stale(module))
     cythonize(
-        extensions,
+        [Extension(module.name, [str(module.source)]) for module in stale],
         build_dir=str(GENERATED / ("checked" if checked else "plain")),
         compiler_directives=DIRECTIVES | {"boundscheck": checked},
         shared_utility_qualified_name=SHARED,
@@ -104,54 +104,74 @@ def translate(modules: list[Module], checked: bool) -> None:
 
 class Build(build_ext):
     def run(self) -> None:
-        if self.inplace:  # for editable installs pip offers a new folder each time, where nothing is up to date
-            self.build_lib = "build/inplace"
+        self.keeps_symbols = self.inplace  # for profilers
+        if self.inplace:  # for editable installs pip offers new folders each time, where nothing is up to date
+            self.build_lib, self.build_temp = "build/inplace", f"build/objects-{sysconfig.get_config_var('SOABI')}"
+            Path("bbrt/libraries").mkdir(exist_ok=True)
         for checked in (False, True):
-            translate(self.extensions, checked)
-        for module in self.extensions:
-            module.write_stub()
-            if self.inplace:
-                Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
-            else:
-                module.extra_link_args = ["-s"]  # builds in place keep their symbols, for profilers
+            translate({module for library in self.extensions for module in library.modules}, checked)
         super().run()
+
+    def build_extensions(self) -> None:
+        """Setuptools would compile a library's modules one by one, and all of them after any change."""
+        with ThreadPoolExecutor(JOBS) as pool:
+            started = [pool.map(partial(self.compile, library), library.modules) for library in self.extensions]
+            for library, objects in zip(self.extensions, started):
+                library.depends = library.extra_objects = list(objects)
+                library.extra_link_args = [] if self.keeps_symbols else ["-s"]
+        super().build_extensions()
+
+    def compile(self, library: Library, module: Module) -> str:
+        source, folder = str(module.generated), os.path.join(self.build_temp, library.build)
+        [result] = self.compiler.object_filenames([source], output_dir=folder)
+        if self.force or newer_group([source, KERNELS / "simd.h", "setup.py"], result):
+            self.compiler.compile(
+                [source],
+                output_dir=folder,
+                macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+                include_dirs=[numpy.get_include(), str(KERNELS)],
+                extra_postargs=FLAGS + (["-O1"] if module.name == SHARED else library.flags),
+            )
+        return result
 
     def get_source_files(self) -> list[str]:
         return []  # the C is generated, and MANIFEST.in lists what it is generated from
 
 
-def chosen_builds() -> dict[str, list[str]]:
-    known = INSTRUCTION_SETS | {"checked": CHECKED}
-    chosen = os.environ.get("BBRT_BUILDS") or ",".join(INSTRUCTION_SETS)
-    names = list(known) if chosen == "all" else chosen.split(",")
-    if not set(names) <= set(known):
-        raise SystemExit(f"BBRT_BUILDS is {chosen!r}, but the builds for this platform are: {', '.join(known)}")
-    return {name: known[name] for name in names}
-
-
-def modules() -> Iterator[Module]:
-    yield Module(SHARED, Path("bbrt/_cython.c"), ["-O1"])
+def libraries(builds: Iterable[str]) -> Iterator[Library]:
     families = sorted(KERNELS.glob("*.pyx"))
-    for source in sorted(set(Path("bbrt").rglob("*.pyx")) - set(families)):
-        yield Module(".".join(source.with_suffix("").parts), source, [])
-    for build, flags in chosen_builds().items():
-        for source in families:
-            yield Module(f"bbrt.kernels.{build}.{source.stem}", source, flags, checked=build == "checked")
+    runtime = [Path("bbrt/_cython.c"), *sorted(set(Path("bbrt").rglob("*.pyx")) - set(families))]
+    yield Library("runtime", [Module(source) for source in runtime], [])
+    for build in builds:
+        yield Library(build, [Module(source, checked=build == "checked") for source in families], BUILDS[build])
         for addition, (family, flag) in ADDITIONS.get(build, {}).items():
-            yield Module(f"bbrt.kernels.{build}_{addition}.{family}", KERNELS / f"{family}.pyx", [*flags, flag])
+            yield Library(f"{build}_{addition}", [Module(KERNELS / f"{family}.pyx")], [*BUILDS[build], flag])
 
 
-def write_fingerprint() -> None:
+def chosen_builds() -> list[str]:
+    chosen = os.environ.get("BBRT_BUILDS") or ",".join(INSTRUCTION_SETS)
+    names = list(BUILDS) if chosen == "all" else chosen.split(",")
+    if not set(names) <= set(BUILDS):
+        raise SystemExit(f"BBRT_BUILDS is {chosen!r}, but the builds for this platform are: {', '.join(BUILDS)}")
+    return names
+
+
+def fingerprint() -> bytes:
     """Hashes every source that gives an op list its meaning. A .bbrt with another fingerprint is compiled again."""
     patterns = ("**/*.pyx", "**/*.pxd", "**/*.pxi", "**/*.h", "program.py", "runtime/host.py", "runtime/hosted/*.py")
     sources = sorted(source for pattern in patterns for source in Path("bbrt").glob(pattern))
-    digest = hashlib.sha256(repr([(source.as_posix(), source.read_text("utf-8")) for source in sources]).encode())
-    text = f'"""Written by setup.py."""\n\nFINGERPRINT = bytes.fromhex("{digest.hexdigest()[:24]}")\n'
-    module = Path("bbrt/_fingerprint.py")
+    contents = repr([(source.as_posix(), source.read_text("utf-8")) for source in sources])
+    return hashlib.sha256(contents.encode()).digest()[:12]
+
+
+def write_manifest() -> None:
+    contents = {library.build: tuple(module.name for module in library.modules) for library in libraries(BUILDS)}
+    text = f'"""Written by setup.py."""\n\nFINGERPRINT = {fingerprint()!r}\nCONTENTS = {contents!r}\n'
+    module = Path("bbrt/_manifest.py")
     if not module.exists() or module.read_text() != text:
         module.write_text(text)
 
 
 if __name__ == "__main__":  # not in Cython's worker processes
-    write_fingerprint()
-    setup(ext_modules=list(modules()), cmdclass={"build_ext": Build}, options={"build_ext": {"parallel": JOBS}})
+    write_manifest()
+    setup(ext_modules=list(libraries(chosen_builds())), cmdclass={"build_ext": Build})

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bbrt import _libraries as _libraries
 from bbrt.errors import Error, InputError, ModelError, RunError, Timeout
 
 if TYPE_CHECKING:

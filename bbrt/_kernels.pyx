@@ -46,25 +46,24 @@ def supported_builds() -> list:
     return [build for build in builds if builds[build]]
 
 
-def build_folders(str root) -> list:
-    """Where under `root` to look for a kernel family, best first.
+def choose_builds(list present) -> list:
+    """Which of the builds that are `present` to take a kernel family from, best first.
 
     BBRT_ISA names an instruction set, and after it any additions to use: "avx2", or "avx512+vnni+bf16".
     """
-    present = os.listdir(root)
     additions = {"avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI, "avx512_bf16": HAS_AVX512_BF16}
     usable = [build for build in [*supported_builds(), "checked"] if build in present]
     usable += [build for build in additions if additions[build] and build in present and build.split("_")[0] in usable]
     chosen = os.environ.get("BBRT_ISA")
     if chosen:
         base, *added = chosen.split("+")
-        folders = [f"{base}_{name}" for name in added] + [base]
+        builds = [f"{base}_{name}" for name in added] + [base]
     else:
-        folders = [build for build in reversed(usable) if build.split("_")[0] == usable[0]]
-    if not set(folders) <= set(usable) or folders[len(folders) - 1] in additions:
+        builds = [build for build in reversed(usable) if build.split("_")[0] == usable[0]]
+    if not set(builds) <= set(usable) or builds[len(builds) - 1] in additions:
         offered = ", ".join(usable).replace("_", "+")
         raise Error(f"BBRT_ISA is {chosen!r}, but this CPU and installation offer only: {offered}")
-    return [os.path.join(root, folder) for folder in folders]
+    return builds
 
 
 cdef class Kernel:

@@ -1,9 +1,12 @@
 """Kernels, one Cython source per family.
 
-Each family is built once per instruction set, into a folder of that name. Putting the best folder on this package's
-path makes `bbrt.kernels.tile` mean that build, for Python and for the families that cimport it.
+Each family is built once per instruction set. The choice made here decides which build `bbrt.kernels.tile` means, for
+Python and for the families that cimport it.
 """
 
-from bbrt._kernels import build_folders
+from bbrt import _libraries
+from bbrt._kernels import choose_builds
 
-__path__[:0] = build_folders(__path__[0])
+BUILDS = choose_builds(_libraries.installed())
+for build in reversed(BUILDS):
+    _libraries.use(build)

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 import bbrt.kernels
-from bbrt._fingerprint import FINGERPRINT
+from bbrt._manifest import FINGERPRINT
 from bbrt.errors import ModelError
 from bbrt.program import Program
 from bbrt.runtime import file
@@ -42,7 +42,7 @@ def _python_files(folder: str) -> Iterator[tuple[str, int, int]]:
 def _build() -> str:
     """Changes with the kernels, the compiler's source and the instruction set that folds constants."""
     sources = sorted(_python_files(os.path.dirname(bbrt.__file__)))
-    return _hash([FINGERPRINT, sources, os.path.basename(bbrt.kernels.__path__[0])])
+    return _hash([FINGERPRINT, sources, bbrt.kernels.BUILDS[0]])
 
 
 def _identity(path: str) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bbrt._fingerprint import FINGERPRINT
+from bbrt._manifest import FINGERPRINT
 from bbrt.errors import Error, InputError, ModelError
 from bbrt.program import ELEMENT_NAMES, OBJECT, Port, Program
 from bbrt.runtime.encoding import decode, encode
