@@ -94,7 +94,7 @@ def survives(source, feed):
 
 
 def examples():
-    """Small models, with feeds, that between them use each instruction of the interpreter."""
+    """Small models, with feeds, that between them use each instruction of the interpreter and each convolution."""
     x, w = np.arange(24, dtype=np.float32).reshape(3, 8), np.ones((8, 3), np.float32)
     loop = """
         last, all = Loop(count, "", x)
@@ -108,6 +108,12 @@ def examples():
     for body in bodies:
         proto = sketch("float[n,8] x, int64 count", body, {"w": w, "zero": np.int64(0)})
         yield proto, {"x": x, "count": np.array(3)}
+    layers = """
+        a = Conv<pads=[1,1,1,1]>(x, whole) b = HardSwish(a) c = Conv<group=8>(b, grouped) d = Conv<group=32>(c, each)
+        e = MaxPool<kernel_shape=[2,2], strides=[2,2]>(d) y = QuantizeLinear(e, scale)"""
+    weights = {name: np.ones((32, size, 3, 3), np.float32) for name, size in dict(whole=32, grouped=4, each=1).items()}
+    proto = sketch("float[n,32,h,w] x", layers, weights | {"scale": np.float32(2)})
+    yield proto, {"x": np.ones((1, 32, 20, 20), np.float32)}
 
 
 def node_tests():

@@ -426,8 +426,8 @@ cdef void expect_areas(Upcoming* upcoming, const Winograd* plan, const Call* cal
         expect(upcoming, <float*>call.operands.data + next.top // axes[0].count * plan.direct.windows.image_step
                + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
                + input_index(&axes[1], next.left, 0) * axes[1].step,
-               (next.width * axes[1].stride + reach_of(&axes[1])) * axes[1].step, axes[0].step,
-               next.lines * axes[0].stride + reach_of(&axes[0]))
+               min(next.width * axes[1].stride + reach_of(&axes[1]), axes[1].length) * axes[1].step, axes[0].step,
+               min(next.lines * axes[0].stride + reach_of(&axes[0]), axes[0].length))
     for index in range(plan.direct.finish.stream_count):
         stream = &plan.direct.finish.streams[index]
         if stream.stride <= 2 * plan.direct.finish.columns:
