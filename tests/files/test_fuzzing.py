@@ -7,7 +7,9 @@ from damage import change_bytes, change_numbers, change_onnx, contents_of, examp
 
 import bbrt
 
-EXAMPLES = pytest.mark.parametrize("proto, feed", list(examples()), ids=["product", "sizes", "loop", "branch"])
+EXAMPLES = pytest.mark.parametrize(
+    "proto, feed", list(examples()), ids=["product", "sizes", "loop", "branch", "layers"]
+)
 
 
 @EXAMPLES
