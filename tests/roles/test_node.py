@@ -270,7 +270,9 @@ def peak_bytes(action):
 
 
 @pytest.mark.parametrize(
-    ("receive", "copies"), [(np.max, 0), (lambda x: x, 1), (lambda x: bbrt.collect(x).max(), 1)], ids=str
+    ("receive", "copies"),
+    [(np.max, 0), (lambda x: x, 1), (lambda x: bbrt.collect(x).max(), 1)],
+    ids=["used", "returned", "collected"],
 )
 def test_a_large_tensor_is_copied_at_most_once_at_each_end(receive, copies):
     def program(x):
