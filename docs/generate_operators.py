@@ -15,6 +15,7 @@ from bbrt.compiler.ops.casts import Cast
 from bbrt.compiler.passes.lower import MAX_FORKS, apply_operator
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.registry import has_function_body, operators
+from bbrt.roles import operators as roles
 
 PAGE = Path(__file__).with_name("operators.md")
 # Those of onnx 1.24, so that the page does not depend on the version installed.
@@ -40,6 +41,13 @@ that is not supported.
 
 A *host* operator calls Python, so it holds the GIL and costs microseconds; `explain()` shows it as `host`. The others
 run on native kernels, or leave no instruction at all. One marked † is compiled from the function body in ONNX's schema.
+
+## Conformance
+
+bbrt passes 2,216 of the 2,228 node tests of onnx 1.24 (99.5%), and all 32 of its simple and light models, both directly
+and after saving and loading. Of the other twelve, ten expect NumPy's random numbers, and two expect what the
+specification does not say. `tests/conformance/remaining.toml` gives each with its reason, and
+`scripts/test tests/conformance` runs them all.
 
 ## Limits and choices
 
@@ -80,9 +88,10 @@ def _wrapped(names: list[str]) -> str:
 
 
 def _section(domain: str) -> list[str]:
-    registered = {name: operator for (home, name), operator in operators().items() if home == domain}
+    cut = roles.OPERATORS if domain == roles.DOMAIN else ()  # `partition` takes these out, so they never run
+    registered = {name: each for (home, name), each in operators().items() if home == domain and name not in cut}
     schemas = onnx.defs.get_all_schemas_with_history()
-    specified = {each.name for each in schemas if each.domain == domain and each.since_version <= OPSETS[domain]}
+    specified = {each.name for each in schemas if each.domain == domain and each.since_version <= OPSETS.get(domain, 0)}
     native, hosted, missing = [], [], []
     for name in sorted(specified | registered.keys(), key=str.lower):
         if name in registered:
