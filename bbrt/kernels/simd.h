@@ -107,7 +107,13 @@ HELPER void store_part(float *target, vf x, long count) {
 }
 #endif
 
-#if defined(__clang__)
+#if defined(__clang__) && defined(__AVX512F__)
+HELPER vf shuffle(vf a, vf b, vi from) { return _mm512_permutex2var_ps(a, (__m512i)from, b); }
+#elif defined(__clang__) && defined(__AVX2__) && LANES == 8
+HELPER vf shuffle(vf a, vf b, vi from) {
+    return choose(from < LANES, _mm256_permutevar8x32_ps(a, (__m256i)from), _mm256_permutevar8x32_ps(b, (__m256i)from));
+}
+#elif defined(__clang__)
 HELPER vf shuffle(vf a, vf b, vi from) {
     vf x;
     EACH_LANE x[lane] = from[lane] < LANES ? a[from[lane]] : b[from[lane] - LANES];
