@@ -36,7 +36,6 @@ BUILDS = INSTRUCTION_SETS | {"checked": ["-DBBRT_PORTABLE_WIDE", "-O1", "-Wno-ps
 FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast"]
 # Arrays of vectors stay in registers only where their loops unroll, and GCC's own limits stop short of a tile.
 FLAGS += ["--param=max-completely-peeled-insns=1000", "--param=max-completely-peel-times=24"]
-FLAGS += ["-fno-builtin-memmove"]  # or Clang slides such an array along in memory
 DIRECTIVES = {
     "language_level": 3,
     "wraparound": False,

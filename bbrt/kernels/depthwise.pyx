@@ -68,7 +68,8 @@ cdef Failure prepare(Call* call) noexcept nogil:
 cdef inline void sum_line(vf* sums, const Axis* axis, const float* line, const float* weights, Py_ssize_t start,
                           Py_ssize_t lanes, Py_ssize_t size, Py_ssize_t period, bint careful) noexcept nogil:
     """Pixels slide through the registers, so each is loaded once for all the outputs that it touches."""
-    cdef vf pixels[RUN]
+    cdef vf pixels[RUN + 1]
+    cdef vf pixel
     cdef Py_ssize_t phase, turn, index, stride = axis.stride, step = axis.step * stride
     cdef const float* source
     cdef int output
@@ -79,12 +80,11 @@ cdef inline void sum_line(vf* sums, const Axis* axis, const float* line, const f
             pixels[output] = load_lanes(source, lanes) if not careful or is_inside(axis, index) else splat(0)
             source, index = source + step, index + stride
         for turn in range(ceiling_divide(size - phase, period)):
-            for output in range(RUN - 1):
-                pixels[output] = pixels[output + 1]
-            pixels[RUN - 1] = load_lanes(source, lanes) if not careful or is_inside(axis, index) else splat(0)
+            pixels[RUN] = load_lanes(source, lanes) if not careful or is_inside(axis, index) else splat(0)
             source, index = source + step, index + stride
-            for output in range(RUN):
-                sums[output] += pixels[output] * load(weights + (phase + turn * period) * PANEL)
+            for output in range(RUN):  # in a loop of its own, Clang would turn the slide into a memmove
+                pixels[output] = pixel = pixels[output + 1]
+                sums[output] += pixel * load(weights + (phase + turn * period) * PANEL)
 
 
 cdef inline void convolve_vector(const Depthwise* plan, const Band* band, const Work* work, Py_ssize_t first,
