@@ -1,23 +1,16 @@
 """Small programs with roles, and what tests of them share."""
 
 import functools
-import runpy
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 
 import bbrt
 from bbrt import f32
 
-ROOT = Path(__file__).parents[1]
 SECOND = 10**9
 a, b, c = bbrt.Role("a"), bbrt.Role("b"), bbrt.Role("c")
-
-
-def example(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 def parts_of(function, *types, **options):

@@ -1,6 +1,7 @@
 """Builds small models, and compares bbrt with ONNX Runtime on them."""
 
-import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import onnxruntime
 
 import bbrt
 
+ROOT = Path(__file__).parents[1]
 OPSETS = {"": 21, "ai.onnx.ml": 3, "com.microsoft": 1}
 
 
@@ -77,9 +79,13 @@ def check(model, *feeds, expected=None, tolerance=1e-5):
     return compiled[0]
 
 
-def copies_along(compiled, axis):
-    """The instructions that copy a tensor which has this named axis."""
-    return [line for line in compiled.program.listing if re.match(rf"movement\.copy.*\b{axis}\b", line)]
+def copies_of(compiled):
+    """The type of each tensor that an instruction copies."""
+    return [line.partition(" -> ")[2] for line in compiled.program.listing if line.startswith("movement.copy")]
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 def kernels_of(compiled):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, copies_along, kernels_of, normal, parse, with_constants
+from support import check, copies_of, kernels_of, normal, parse, with_constants
 
 CONSTANTS = {
     "scale": normal(8, seed=1), "bias": normal(8, seed=2), "epsilon": np.float32(0.01), "two": np.float32(2),
@@ -79,7 +79,7 @@ def test_pytorch_s_group_normalization_stays_channels_last():
         shape = Shape(t) r = Reshape(i, shape) z = Mul(r, scale) y = Transpose<perm = [0, 2, 3, 1]>(z) }""")
     ones = np.ones(2, np.float32)
     with_constants(model, grouped=np.int64([0, 2, -1]), ones=ones, zeros=ones * 0, scale=normal(8, 1, 1))
-    assert not copies_along(check(model, {"x": normal(2, 3, 5, 8)}), "h")
+    assert copies_of(check(model, {"x": normal(2, 3, 5, 8)})) == ["float32[n, 1, 1, 2, 4]"] * 2  # only the statistics
 
 
 @pytest.mark.parametrize("terms", ["Mul(x, x)", "Abs(x)"])

@@ -143,3 +143,12 @@ def test_byte_convolutions_pad_with_the_zero_point(length, channels, zero):
     y = run_guarded("packed.convolve_bytes", inputs, [np.empty((1, length, 19), np.int32)], parameters)
     bordered = np.pad(x.astype(int), [(1, 1), (0, 0)], constant_values=zero)
     np.testing.assert_array_equal(y[0], sum(bordered[tap : tap + length] @ weights[:, tap].T for tap in range(3)))
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 7), (np.int8, -100)])
+@pytest.mark.parametrize("count", [0, 1, 3, 4, 18, 67, 16_387])
+def test_quantizes_to_a_plain_tensor(count, dtype, zero):
+    x = np.random.default_rng(count).integers(-700, 700, count).astype(np.float32) / 4
+    expected = np.clip(np.rint(x * 2) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    inputs = [x, np.array(0.5, np.float32), np.array(zero, np.float32)]
+    np.testing.assert_array_equal(run_guarded("words.quantize_elements", inputs, [expected.copy()]), expected)

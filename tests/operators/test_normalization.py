@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import check, copies_along, kernels_of, normal, parse, single, with_constants
+from support import check, copies_of, kernels_of, normal, parse, single, with_constants
 
 import bbrt
 
@@ -40,7 +40,8 @@ def test_channel_normalization_needs_no_copy_in_either_layout(call):
     assert kernels_of(check(with_constants(planar, **weights), {"x": normal(2, 12, 5, 7)})) == ["normalize.layer"]
     interleaved = parse(f"""(float[n, h, w, 12] x) => (y) {{
         t = Transpose<perm = [0, 3, 1, 2]>(x) z = {call}(t, scale, bias) y = Transpose<perm = [0, 2, 3, 1]>(z) }}""")
-    assert not copies_along(check(with_constants(interleaved, **weights), {"x": normal(2, 5, 7, 12)}), "h")
+    statistics = ["float32[n, 1, 1, 4, 3]"] * 2 if "= 4" in call else []  # each group's, spread over its channels
+    assert copies_of(check(with_constants(interleaved, **weights), {"x": normal(2, 5, 7, 12)})) == statistics
 
 
 def test_group_normalization_once_scaled_whole_groups():

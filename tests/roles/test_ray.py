@@ -2,7 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from role_programs import example, summing_parts
+from role_programs import summing_parts
+from support import example
 
 import bbrt
 

@@ -2,7 +2,8 @@ import re
 
 import numpy as np
 import pytest
-from role_programs import ROOT, a, b, example, parts_of
+from role_programs import a, b, parts_of
+from support import ROOT, example
 
 import bbrt
 

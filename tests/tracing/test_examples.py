@@ -1,18 +1,10 @@
 import re
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import ROOT, assert_close, example
 
 import bbrt
-
-ROOT = Path(__file__).parents[2]
-
-
-def example(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 def test_the_classifier_reaches_its_accuracy():
