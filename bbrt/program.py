@@ -49,6 +49,10 @@ def dtype_of(element: int) -> np.dtype:
     return np.dtype(ELEMENT_NAMES[element])
 
 
+def describe_tensor(element: int, shape: Any) -> str:
+    return f"{ELEMENT_NAMES[element]}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
 def describe_container(container: Any) -> str:
     """The type of an object as text. runtime/containers.py gives its form as data."""
     kind, *parts = container
@@ -58,7 +62,7 @@ def describe_container(container: Any) -> str:
         return f"{kind}({describe_container(parts[0])})"
     if kind == "nothing" or parts[1] is None:
         return f"{ELEMENT_NAMES[parts[0]]}[...]"
-    return f"{ELEMENT_NAMES[parts[0]]}[{', '.join('?' if size is None else str(size) for size in parts[1])}]"
+    return describe_tensor(*parts)
 
 
 def storage_dtype(element: int) -> np.dtype:

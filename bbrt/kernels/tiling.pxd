@@ -52,12 +52,13 @@ cdef inline vf load_columns(const float* row, int vector, int vectors, Py_ssize_
     return load(row + vector * LANES)
 
 
-cdef inline void tile(const Product* product, const Chunk* chunk, Py_ssize_t first_row, int rows,
-                      int vectors, Arithmetic arithmetic) noexcept nogil:
+cdef inline void tile(const Product* product, const Chunk* chunk, int rows, int vectors,
+                      Arithmetic arithmetic) noexcept nogil:
     cdef vf sums[24]
     cdef const float* sources[6]
     cdef const float* weights = chunk.weights
     cdef const char* ahead = chunk.ahead
+    cdef Py_ssize_t first_row = chunk.row
     cdef Py_ssize_t panel_stride = product.panel_stride, output_stride = product.output_stride
     cdef Py_ssize_t steps = chunk.steps, ahead_step = chunk.ahead_step, last_lanes = chunk.last_lanes, segment, step
     cdef float* output = product.output + first_row * output_stride + chunk.column
@@ -115,7 +116,7 @@ cdef inline void tiles(const Product* product, Chunk* chunk, Py_ssize_t count, i
     for _ in range(count if rows <= TILE_ROWS and rows * vectors <= ACCUMULATORS else 0):
         if chunk.upcoming_lines:
             fetch_lines(product.upcoming, chunk.upcoming_lines)
-        tile(product, chunk, chunk.row, rows, vectors, arithmetic)
+        tile(product, chunk, rows, vectors, arithmetic)
         chunk.row += rows
         chunk.ahead = min(chunk.ahead + chunk.ahead_share, chunk.last_ahead)
 

@@ -264,6 +264,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     cdef const Winograd* plan = <Winograd*>call.plan
     cdef const Finish* finish = &plan.direct.finish
     cdef Py_ssize_t task, first_task, last_task, column, number
+    cdef Area area
     cdef Block block
     cdef Upcoming upcoming
     cdef Workspace workspace
@@ -283,15 +284,17 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
             last_task = finish.column_tasks
         list_tiles(plan, &block, number)
         transform_inputs(plan, &block, <const float*>call.operands.data)
-        expect_areas(&upcoming, plan, call, area_of(plan, number), area_of(plan, number + 1))
-        spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
+        area = area_of(plan, number)
+        if not plan.streams_weights:
+            expect_areas(&upcoming, plan, call, area, area_of(plan, number + 1))
+            spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
         for task in range(first_task, last_task):
             column = task * plan.columns
             multiply_points(plan, &block, &floats(&call.operands[1])[column * call.operands[1].shape[1]],
                             min(plan.columns, finish.columns - column), &upcoming)
             finish_tiles(plan, call, &block, column, min(plan.columns, finish.columns - column))
         column = first_task * plan.columns
-        failure = run_epilogue(plan, call, area_of(plan, number), &workspace, column,
+        failure = run_epilogue(plan, call, area, &workspace, column,
                                min(last_task * plan.columns, finish.columns) - column)
     return failure
 

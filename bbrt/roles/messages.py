@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 
 from bbrt.errors import InputError, RunError
-from bbrt.program import ELEMENT_NAMES, MAX_AXIS, dtype_of
+from bbrt.program import MAX_AXIS, describe_tensor, dtype_of
 from bbrt.roles.plan import Channel
 
 MAGIC = b"BBRM"
@@ -23,10 +23,6 @@ ALIGNMENT = 8
 # Magic, version, the checksum of all that follows it, program, channel, the sender's round and the one it answers.
 HEADER = struct.Struct(f"<4sII{DIGEST_BYTES}sH4xQQ")
 _LEAD = struct.Struct("<4sII")
-
-
-def describe(element: int, shape: Sequence[Any]) -> str:
-    return f"{ELEMENT_NAMES[element]}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 class Codec:
@@ -79,7 +75,7 @@ class Codec:
             raise InputError(f"it ends within the sizes of {name!r}")
         sizes, tensors, length = self._layout(self._sizes.unpack_from(data, HEADER.size))
         if len(data) != length or (sizes and max(sizes) > MAX_AXIS):
-            types = ", ".join(describe(*each) for each in self.channel.types)
+            types = ", ".join(describe_tensor(*each) for each in self.channel.types)
             raise InputError(f"its {len(data):,} bytes and sizes {list(sizes)} do not fit {name!r}, which is {types}")
         try:
             arrays = [np.ndarray(shape, dtype, data, offset) for shape, dtype, offset, _ in tensors]

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import InputError, ModelError, RunError
+from bbrt.program import describe_tensor
 from bbrt.roles.envelope import PART
-from bbrt.roles.messages import Codec, describe
+from bbrt.roles.messages import Codec
 from bbrt.roles.plan import MESSAGE, Channel, Plan, Trigger
 from bbrt.runtime import file
 from bbrt.runtime.loading import compile, load
@@ -93,7 +94,7 @@ class Part:
         """Each trigger, with what it receives, its op list, and what it sends."""
 
         def contents(channel: Channel) -> str:
-            return ", ".join(describe(*each) for each in channel.types)
+            return ", ".join(describe_tensor(*each) for each in channel.types)
 
         lines = []
         for number, trigger in self.plan.triggers.items():

@@ -13,9 +13,9 @@ import onnx
 from bbrt.compiler.reading import Source
 from bbrt.compiler.slots import is_for_host, open_slots, whole_model
 from bbrt.errors import ModelError
-from bbrt.program import Port
+from bbrt.program import Port, describe_tensor
 from bbrt.roles.graphs import needed, piece, reads
-from bbrt.roles.messages import DIGEST_BYTES, MAX_CHANNELS, describe
+from bbrt.roles.messages import DIGEST_BYTES, MAX_CHANNELS
 from bbrt.roles.operators import attributes_of, kind_of
 from bbrt.roles.part import Part, unbound
 from bbrt.roles.placing import Cause, Placement, with_roles_in_view
@@ -110,8 +110,8 @@ def _check_sent(channel: Channel, ports: Sequence[Port]) -> None:
         known = [(wanted, size) for wanted, size in zip(shape, port.shape) if wanted and isinstance(size, int)]
         if (element, len(shape)) != (port.element, len(port.shape)) or any(a != b for a, b in known):
             raise ModelError(
-                f"role {channel.receiver!r} expects {describe(element, shape)} in the message {channel.name!r}, "
-                f"but role {channel.sender!r} sends {describe(port.element, port.shape)}"
+                f"role {channel.receiver!r} expects {describe_tensor(element, shape)} in the message {channel.name!r}, "
+                f"but role {channel.sender!r} sends {describe_tensor(port.element, port.shape)}"
             )
 
 

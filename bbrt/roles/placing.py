@@ -12,7 +12,7 @@ from bbrt.compiler.ports import declared_sizes
 from bbrt.compiler.slots import nodes_in
 from bbrt.errors import ModelError
 from bbrt.roles.graphs import called, producers, reads
-from bbrt.roles.operators import attributes_of, kind_of, role_of
+from bbrt.roles.operators import DOMAIN, attributes_of, kind_of, role_of
 from bbrt.roles.plan import COLLECT, INVOCATION, MESSAGE, TIMER, Channel
 
 
@@ -106,7 +106,7 @@ class Placement:
     def _joined(self, node: onnx.NodeProto) -> Place:
         """The one role and trigger of a node and all that it reads."""
         what = f"the node {node.name!r}"
-        if node.domain == "bbrt" and (name := next((a.s for a in node.attribute if a.name in ("name", "slot")), b"")):
+        if node.domain == DOMAIN and (name := next((a.s for a in node.attribute if a.name in ("name", "slot")), b"")):
             what = f"the {node.op_type.lower()} {name.decode()!r}"
         role, cause = role_of(node), None
         for place in (self._places[name] for name in reads(node) if name in self._places):
@@ -126,7 +126,7 @@ class Placement:
     def _place_node(self, position: int, node: onnx.NodeProto, is_used: bool) -> None:
         place, kind = self._joined(node), kind_of(node)
         self._places.update(dict.fromkeys(node.output, place))
-        if kind is None or kind.endswith("etState"):
+        if kind in (None, "GetState", "SetState"):
             if not is_used:
                 self._cause_of(place, place.what).sinks.append(position)
         elif place.role is None:
