@@ -47,6 +47,7 @@ DIRECTIVES = {
 SHARED = "bbrt._cython"  # Cython's memoryview support, compiled once and not once per module
 JOBS = min(os.cpu_count() or 1, 16)
 KERNELS = Path("bbrt/kernels")
+VECTORS = KERNELS / "base" / "simd.h"
 GENERATED = Path("build", f"cython-{Cython.__version__}")
 
 
@@ -124,12 +125,12 @@ class Build(build_ext):
     def compile(self, library: Library, module: Module) -> str:
         source, folder = str(module.generated), os.path.join(self.build_temp, library.build)
         [result] = self.compiler.object_filenames([source], output_dir=folder)
-        if self.force or newer_group([source, KERNELS / "simd.h", "setup.py"], result):
+        if self.force or newer_group([source, VECTORS, "setup.py"], result):
             self.compiler.compile(
                 [source],
                 output_dir=folder,
                 macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-                include_dirs=[numpy.get_include(), str(KERNELS)],
+                include_dirs=[numpy.get_include(), str(VECTORS.parent)],
                 extra_postargs=FLAGS + (["-O1"] if module.name == SHARED else library.flags),
             )
         return result
@@ -139,13 +140,15 @@ class Build(build_ext):
 
 
 def libraries(builds: Iterable[str]) -> Iterator[Library]:
-    families = sorted(KERNELS.glob("*.pyx"))
+    families = sorted(KERNELS.rglob("*.pyx"))
     runtime = [Path("bbrt/_cython.c"), *sorted(set(Path("bbrt").rglob("*.pyx")) - set(families))]
     yield Library("runtime", [Module(source) for source in runtime], [])
     for build in builds:
         yield Library(build, [Module(source, checked=build == "checked") for source in families], BUILDS[build])
         for addition, (family, flag) in ADDITIONS.get(build, {}).items():
-            yield Library(f"{build}_{addition}", [Module(KERNELS / f"{family}.pyx")], [*BUILDS[build], flag])
+            yield Library(
+                f"{build}_{addition}", [Module(KERNELS / "products" / f"{family}.pyx")], [*BUILDS[build], flag]
+            )
 
 
 def chosen_builds() -> list[str]:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from bbrt import random as random
     from bbrt import ray as ray
     from bbrt.compiler import infer_shapes as infer_shapes
+    from bbrt.loading import compile as compile
+    from bbrt.loading import load as load
     from bbrt.roles.events import Failure as Failure
     from bbrt.roles.events import Message as Message
     from bbrt.roles.events import Output as Output
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     from bbrt.roles.partitioning import partition as partition
     from bbrt.roles.simulation import Simulation as Simulation
     from bbrt.roles.splitting import split as split
-    from bbrt.runtime.loading import compile as compile
-    from bbrt.runtime.loading import load as load
     from bbrt.runtime.model import Model as Model
     from bbrt.tracing.control import cond as cond
     from bbrt.tracing.control import scan as scan
@@ -59,8 +59,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "load": "bbrt.runtime.loading",
-    "compile": "bbrt.runtime.loading",
+    "load": "bbrt.loading",
+    "compile": "bbrt.loading",
     "Model": "bbrt.runtime.model",
     "infer_shapes": "bbrt.compiler",
     **dict.fromkeys(["module", "trace"], "bbrt.tracing.modules"),

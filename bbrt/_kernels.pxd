@@ -1,6 +1,6 @@
 from libc.stdint cimport uint32_t
 
-from bbrt.kernels.kernel cimport Call, Failure, Nest, Operand, Prepare, Run
+from bbrt.kernels.base.kernel cimport Call, Failure, Nest, Operand, Prepare, Run
 
 
 cdef enum:

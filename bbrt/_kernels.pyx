@@ -1,13 +1,14 @@
 """The kernel table: picks the builds that suit this CPU, and checks each call against its kernel's signature."""
 from libc.stdint cimport uint32_t
 
-from bbrt.kernels.kernel cimport (
+from bbrt.kernels.base.kernel cimport (
     BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, MAX_NESTED, OBJECT, STRING, UINT16,
     UINT32, UINT64, Call, Failure, Nest, Operand, Prepare, Run, last_size, mismatch, row_stride_of,
 )
 
 import os
 
+from bbrt._libraries import module_of
 from bbrt.errors import Error, ModelError
 from bbrt.program import ELEMENT_NAMES
 
@@ -123,15 +124,10 @@ cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str sig
 
 cpdef Kernel find(str name):
     """The kernel `family.name`. A family loads when it is first needed."""
+    if name not in table and (module := module_of(name.partition(".")[0])):
+        __import__(module)
     if name not in table:
-        family = name.partition(".")[0]
-        try:
-            if family.isidentifier():
-                __import__(f"bbrt.kernels.{family}")
-        except ModuleNotFoundError as error:
-            raise ModelError(f"there is no kernel {name!r}: {error}") from None
-        if name not in table:
-            raise ModelError(f"there is no kernel {name!r}")
+        raise ModelError(f"there is no kernel {name!r}")
     return table[name]
 
 

@@ -15,6 +15,11 @@ def installed() -> list[str]:
     return [name.removesuffix(SUFFIX) for name in os.listdir(FOLDER) if name.endswith(SUFFIX)]
 
 
+def module_of(family: str) -> str | None:
+    """A kernel's name gives its family's file, and leaves out the folder."""
+    return next((name for name in CONTENTS["baseline"] if name.endswith(f".{family}")), None)
+
+
 def use(library: str) -> None:
     """From now on, the modules that `library` holds are imported from it."""
     _paths.update(dict.fromkeys(CONTENTS[library], os.path.join(FOLDER, library + SUFFIX)))

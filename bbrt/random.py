@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.elements import element_of
+from bbrt.compiler.ir.elements import element_of
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import jit
 from bbrt.tracing.recording import OWN_DOMAIN, integers, record

@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 
-from bbrt.compiler.building import Primitive
-from bbrt.compiler.ir import Operation
-from bbrt.compiler.ops.casts import Cast
-from bbrt.compiler.passes.lower import MAX_FORKS, apply_operator
+from bbrt.compiler.frontend.lower import MAX_FORKS, apply_operator
+from bbrt.compiler.frontend.ops.standard.casts import Cast
+from bbrt.compiler.frontend.registry import has_function_body, operators
+from bbrt.compiler.ir.building import Primitive
+from bbrt.compiler.ir.graph import Operation
 from bbrt.compiler.primitives.kernels import host
-from bbrt.compiler.registry import has_function_body, operators
 from bbrt.roles import operators as roles
 
 PAGE = Path(__file__).with_name("operators.md")

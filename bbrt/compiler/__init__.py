@@ -6,29 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bbrt.compiler.building import Compilation, building
-from bbrt.compiler.emit import emit
-from bbrt.compiler.importing import import_model
-from bbrt.compiler.ir import UNKNOWN, Graph
-from bbrt.compiler.options import Options
-from bbrt.compiler.passes.captures import lift_captures
-from bbrt.compiler.passes.expand import expand
-from bbrt.compiler.passes.fuse import fuse
-from bbrt.compiler.passes.gradients import attach_gradient_bodies
-from bbrt.compiler.passes.implement import implement
-from bbrt.compiler.passes.inline import inline_functions
-from bbrt.compiler.passes.invariants import capture_invariants
-from bbrt.compiler.passes.layouts import choose_layouts
-from bbrt.compiler.passes.lower import Lowering
-from bbrt.compiler.passes.memory import plan_memory
-from bbrt.compiler.passes.place import place
-from bbrt.compiler.passes.prune import prune
-from bbrt.compiler.passes.recognise import fold_weights, recognise
-from bbrt.compiler.passes.tying import tie_weights
-from bbrt.compiler.passes.unroll import unroll_loops
-from bbrt.compiler.passes.validate import validate
-from bbrt.compiler.ports import Interface, declare_inputs, public_shape
-from bbrt.compiler.reading import Source, read_model
+from bbrt.compiler.frontend.importing import import_model
+from bbrt.compiler.frontend.lower import Lowering
+from bbrt.compiler.frontend.passes.captures import lift_captures
+from bbrt.compiler.frontend.passes.expand import expand
+from bbrt.compiler.frontend.passes.gradients import attach_gradient_bodies
+from bbrt.compiler.frontend.passes.inline import inline_functions
+from bbrt.compiler.frontend.passes.invariants import capture_invariants
+from bbrt.compiler.frontend.passes.validate import validate
+from bbrt.compiler.frontend.ports import Interface, declare_inputs, public_shape
+from bbrt.compiler.frontend.reading import Source, read_model
+from bbrt.compiler.ir.building import Compilation, building
+from bbrt.compiler.ir.graph import UNKNOWN, Graph
+from bbrt.compiler.ir.options import Options
+from bbrt.compiler.optimize.fuse import fuse
+from bbrt.compiler.optimize.implement import implement
+from bbrt.compiler.optimize.layouts import choose_layouts
+from bbrt.compiler.optimize.prune import prune
+from bbrt.compiler.optimize.recognise import fold_weights, recognise
+from bbrt.compiler.optimize.tied_weights import tie_weights
+from bbrt.compiler.optimize.unroll import unroll_loops
+from bbrt.compiler.schedule.emit import emit
+from bbrt.compiler.schedule.memory import plan_memory
+from bbrt.compiler.schedule.place import place
 from bbrt.errors import ModelError
 from bbrt.program import Program
 

@@ -1,6 +1,6 @@
 """Kernels, one Cython source per family.
 
-Each family is built once per instruction set. The choice made here decides which build `bbrt.kernels.tile` means, for
+Each family is built once per instruction set. The choice made here decides which build a name like `tile` means, for
 Python and for the families that cimport it.
 """
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.dims import Symbol
-from bbrt.compiler.elements import INT64
-from bbrt.compiler.ir import Type
+from bbrt.compiler.ir.dims import Symbol
+from bbrt.compiler.ir.elements import INT64
+from bbrt.compiler.ir.graph import Type
 from bbrt.program import BFLOAT16
 from bbrt.roles.clock import nanoseconds
 from bbrt.roles.operators import ROLE

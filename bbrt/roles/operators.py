@@ -6,9 +6,9 @@ from typing import Any
 
 import onnx
 
-from bbrt.compiler import ir
-from bbrt.compiler.passes.expand import expand_node
-from bbrt.compiler.registry import operator
+from bbrt.compiler.frontend.passes.expand import expand_node
+from bbrt.compiler.frontend.registry import operator
+from bbrt.compiler.ir import graph as ir
 from bbrt.errors import ModelError
 from bbrt.roles.clock import SECOND
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import InputError, ModelError, RunError
+from bbrt.loading import compile, load
 from bbrt.program import describe_tensor
 from bbrt.roles.envelope import PART
 from bbrt.roles.messages import Codec
 from bbrt.roles.plan import MESSAGE, Channel, Plan, Trigger
 from bbrt.runtime import file
-from bbrt.runtime.loading import compile, load
 from bbrt.runtime.mapping import map_file
 from bbrt.runtime.model import Model
 

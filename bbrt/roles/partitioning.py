@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bbrt.compiler.reading import Source
-from bbrt.compiler.slots import is_for_host, open_slots, whole_model
+from bbrt.compiler.frontend.reading import Source
+from bbrt.compiler.frontend.slots import is_for_host, open_slots, whole_model
 from bbrt.errors import ModelError
+from bbrt.loading import compile
 from bbrt.program import Port, describe_tensor
 from bbrt.roles.graphs import needed, piece, reads
 from bbrt.roles.messages import DIGEST_BYTES, MAX_CHANNELS
@@ -20,7 +21,6 @@ from bbrt.roles.operators import attributes_of, kind_of
 from bbrt.roles.part import Part, unbound
 from bbrt.roles.placing import Cause, Placement, with_roles_in_view
 from bbrt.roles.plan import INVOCATION, Channel, Plan, Trigger
-from bbrt.runtime.loading import compile
 
 
 class States:

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 
 from bbrt.compiler import infer_shapes
-from bbrt.compiler.elements import element_of
-from bbrt.compiler.slots import nodes_in, required_inputs, whole_model
+from bbrt.compiler.frontend.slots import nodes_in, required_inputs, whole_model
+from bbrt.compiler.ir.elements import element_of
 from bbrt.errors import ModelError
 from bbrt.roles.graphs import needed, piece, producers, reads
 

@@ -11,7 +11,7 @@ from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_
 from posix.stdlib cimport posix_memalign
 
 from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
-from bbrt.kernels.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
+from bbrt.kernels.base.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
 from bbrt.runtime.pool cimport MAX_THREADS, scratch_stride, threads_for
 from bbrt.runtime.sizes cimport SCALE, SizeStep, evaluate
 

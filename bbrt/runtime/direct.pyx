@@ -3,7 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uintptr_t
 
 from bbrt._kernels cimport Kernel, find, measure, prepare_call
-from bbrt.kernels.kernel cimport MAX_RANK, Call, Failure, Operand
+from bbrt.kernels.base.kernel cimport MAX_RANK, Call, Failure, Operand
 from bbrt.runtime.pool cimport dispatch
 
 import numpy as np

@@ -7,7 +7,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy
 
-from bbrt.kernels.kernel cimport MAX_RANK, OBJECT, STRING, Failure
+from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, STRING, Failure
 from bbrt.runtime.arena cimport Arena, Region, set_register
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.interpreter cimport interpret, raise_failure

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from bbrt.kernels.kernel cimport Failure
+from bbrt.kernels.base.kernel cimport Failure
 from bbrt.runtime.arena cimport Arena
 
 

@@ -5,7 +5,7 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from bbrt.kernels.kernel cimport MAX_RANK, OBJECT, Call, Failure, Operand, mismatch
+from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, Call, Failure, Operand, mismatch
 from bbrt.runtime.arena cimport (
     APPEND, BIND, HOST, JUMP, KERNEL, LOOP, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction, Region, set_register,
 )

@@ -44,7 +44,7 @@ class Model(Executor):
 
     def _taking(self, names: frozenset[str]) -> "Model":
         """The same model, compiled to take these frozen inputs and any that were fed before."""
-        from bbrt.runtime.loading import thaw
+        from bbrt.loading import thaw
 
         fed, model = self._thawed or (frozenset(), self)
         if not names <= fed:
@@ -130,6 +130,6 @@ class Model(Executor):
 
 
 def _unpickle(data: Any, threads: int | None, max_memory: int | None, bind: Mapping[str, Any]) -> Model:
-    from bbrt.runtime.loading import load
+    from bbrt.loading import load
 
     return load(file.File(data, "the pickled model"), threads=threads, max_memory=max_memory, bind=bind)

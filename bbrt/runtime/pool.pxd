@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from bbrt._kernels cimport Definition
-from bbrt.kernels.kernel cimport Call, Failure
+from bbrt.kernels.base.kernel cimport Call, Failure
 
 
 cdef enum:

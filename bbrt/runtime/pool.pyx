@@ -9,7 +9,7 @@ from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from bbrt._kernels cimport Definition
-from bbrt.kernels.kernel cimport Call, Failure
+from bbrt.kernels.base.kernel cimport Call, Failure
 
 
 cdef extern from "<pthread.h>" nogil:

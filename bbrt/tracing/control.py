@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import building
-from bbrt.compiler.elements import BOOL, INT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import building
+from bbrt.compiler.ir.elements import BOOL, INT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.tracing.bundles import leaves, leaves_like, rebuild
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import also_outside_traces

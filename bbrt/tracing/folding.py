@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.building import building
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir.building import building
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.control import scan, while_loop
 from bbrt.tracing.errors import TraceError

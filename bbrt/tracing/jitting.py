@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.runtime.loading import compile
+from bbrt.loading import compile
 from bbrt.runtime.model import Model
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.dispatcher import Dispatcher

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bbrt.compiler import dims
-from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.ports import declared_sizes
+from bbrt.compiler.frontend.ports import declared_sizes
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.tracing.bundles import leaves, map_leaves, named_leaves, rebuild
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.recording import Trace, current, inner_scope, is_tracing, record_node, traced, tracing

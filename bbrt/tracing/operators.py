@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from bbrt.compiler.elements import element_of
-from bbrt.compiler.ir import Value
+from bbrt.compiler.ir.elements import element_of
+from bbrt.compiler.ir.graph import Value
 from bbrt.tracing.bundles import leaves
 from bbrt.tracing.control import cond
 from bbrt.tracing.errors import TraceError

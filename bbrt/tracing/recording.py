@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bbrt.compiler import constants
-from bbrt.compiler.building import Compilation, building
-from bbrt.compiler.elements import STRING, element_of
-from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.passes.lower import apply_operator
+from bbrt.compiler.frontend.lower import apply_operator
+from bbrt.compiler.ir import constants
+from bbrt.compiler.ir.building import Compilation, building
+from bbrt.compiler.ir.elements import STRING, element_of
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.errors import ModelError
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.values import Traced

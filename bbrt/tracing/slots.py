@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.dims import Symbol
-from bbrt.compiler.ir import Type
+from bbrt.compiler.ir.dims import Symbol
+from bbrt.compiler.ir.graph import Type
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.modules import output_names

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bbrt.compiler.elements import element_of
-from bbrt.compiler.ir import Value
+from bbrt.compiler.ir.elements import element_of
+from bbrt.compiler.ir.graph import Value
 from bbrt.program import ELEMENT_NAMES, dtype_of
 from bbrt.tracing.errors import TraceError
 

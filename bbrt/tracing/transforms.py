@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.elements import FLOATS
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.elements import FLOATS
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import also_outside_traces

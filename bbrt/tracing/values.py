@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bbrt.compiler.ir import Value
-from bbrt.compiler.registry import import_all
+from bbrt.compiler.frontend.registry import import_all
+from bbrt.compiler.ir.graph import Value
 from bbrt.tracing.errors import TraceError
 
 if TYPE_CHECKING:

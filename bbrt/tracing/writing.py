@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 
 from bbrt import __version__
-from bbrt.compiler.elements import OBJECT
-from bbrt.compiler.ir import Value
-from bbrt.compiler.ports import NAMED_SIZES, public_shape
+from bbrt.compiler.frontend.ports import NAMED_SIZES, public_shape
+from bbrt.compiler.ir.elements import OBJECT
+from bbrt.compiler.ir.graph import Value
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.recording import Names, Record, Scope, Trace
 from bbrt.tracing.specs import Spec, fixed_spec

@@ -10,7 +10,7 @@ from onnx_cases import assert_matches
 
 import bbrt
 import bbrt.backend
-from bbrt.runtime.deferred import DeferredModel
+from bbrt.loading.deferred import DeferredModel
 
 REMAINING = tomllib.loads(Path(__file__).with_name("remaining.toml").read_text())
 

@@ -6,13 +6,13 @@ import enum
 import math
 from typing import Any, NamedTuple
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.checks import require, require_broadcast, same_shape, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, FLOAT32, INT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.checks import require, require_broadcast, same_shape, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BOOL, FLOAT32, INT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import reshape, transpose, with_rank
@@ -29,7 +29,7 @@ class Guard(enum.IntEnum):
 
 
 class Masks(NamedTuple):
-    """The optional inputs that kernels/attention.pyx describes."""
+    """The optional inputs that kernels/sequences/attention.pyx describes."""
 
     select: Value | None = None
     bias: Value | None = None
@@ -39,7 +39,7 @@ class Masks(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    """The parameters that kernels/attention.pyx describes."""
+    """The parameters that kernels/sequences/attention.pyx describes."""
 
     scale: float = 1.0
     softcap: float = 0.0

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import builder, building, each_output, given_types, primitive
-from bbrt.compiler.checks import require, requirement, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim, Symbol
-from bbrt.compiler.elements import BOOL, INT64, OBJECT
-from bbrt.compiler.ir import Graph, Node, Type, Value
-from bbrt.compiler.passes.captures import lift
+from bbrt.compiler.frontend.passes.captures import lift
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import builder, building, each_output, given_types, primitive
+from bbrt.compiler.ir.checks import require, requirement, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim, Symbol
+from bbrt.compiler.ir.elements import BOOL, INT64, OBJECT
+from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.primitives.objects import covering, pack
 from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
 from bbrt.compiler.primitives.views import reshape

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import options, primitive
-from bbrt.compiler.checks import require, same_element, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import FLOAT32
-from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.packing import PANEL, panels
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import options, primitive
+from bbrt.compiler.ir.checks import require, same_element, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import FLOAT32
+from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.packing import PANEL, panels
 from bbrt.compiler.primitives.products import bfloat_operands, dense, finishing_kernel, matmul, suits_bfloats
 from bbrt.compiler.primitives.views import (
     broadcast_to,
@@ -43,7 +43,7 @@ def _convolved_type(x: Value, weights: Value, bias: Value, *, windows: Sequence[
 
 
 def window_parameters(windows: Sequence[Window]) -> list[Dim]:
-    """As kernels/windows.pxd reads them."""
+    """As kernels/images/windows.pxd reads them."""
     return [number for window in windows for number in window[:4]]
 
 
@@ -127,7 +127,7 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
         return matmul(patches, reshape(weights, (patches.shape[-1], channels))) + bias
     if suits_bfloats(x) and weights.constant is not None:
         operands = bfloat_operands(x, weights)
-        return finishing_kernel("packed.convolve_bfloats", *operands, bias, result, window_parameters(windows))
+        return finishing_kernel("low_precision.convolve_bfloats", *operands, bias, result, window_parameters(windows))
     if options().optimize and _is_narrow(weights, windows[-1]):
         return _several_at_once(x, weights, bias, windows)
     wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(group_inputs, channels))

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.chains import Step, chain
-from bbrt.compiler.checks import broadcast_shapes, require, same_element
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, computed
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BOOL, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, computed
+from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.chains import Step, chain
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.views import with_rank
-from bbrt.kernels.elementwise import supports
+from bbrt.kernels.tensors.elementwise import supports
 
 COMPARISONS = (Function.EQUAL, Function.NOT_EQUAL, Function.LESS, Function.LESS_EQUAL)
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import dims
-from bbrt.compiler.building import like_first, made_by, primitive
-from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_choice, same_element
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, COMPLEX64, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
-from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import like_first, made_by, primitive
+from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, require_choice, same_element
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BOOL, COMPLEX64, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
+from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, where, widened
 from bbrt.compiler.primitives.kernels import host, kernel
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, contents_of, size_of, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack
-from bbrt.kernels.scatter import REDUCTIONS
+from bbrt.kernels.tensors.scatter import REDUCTIONS
 
 INDEXED = -1  # in `follows`, an axis along which the indices choose
 OUT_OF_RANGE = "the index {0} is out of range for an axis of size {1}"

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.checks import require, same_size
-from bbrt.compiler.constants import scalar_of
-from bbrt.compiler.elements import INT64, UINT32
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.checks import require, same_size
+from bbrt.compiler.ir.constants import scalar_of
+from bbrt.compiler.ir.elements import INT64, UINT32
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolve, taps_of, window_parameters
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.integers import byte_dense, byte_kernel, byte_sums, require_bytes, sums_in_floats
@@ -37,7 +37,7 @@ def byte_convolved(*inputs: Value, element: int, windows: tuple[Window, ...]) ->
         words = pad(words, amounts, fill=cast(cast(zero, INT64) * EACH_BYTE, UINT32))
         windows = tuple(window._replace(before=0, after=0) for window in windows)
     parameters = (*window_parameters(windows), int(padding or 0) * EACH_BYTE)
-    return byte_kernel("packed.convolve_bytes", (words, *others, zero), result, parameters)
+    return byte_kernel("low_precision.convolve_bytes", (words, *others, zero), result, parameters)
 
 
 def _in_floats(x: Value, weights: Value, windows: Sequence[Window], groups: int) -> Value:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import Primitive, made_by, primitive
-from bbrt.compiler.checks import require, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.elements import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, UINT32
-from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.packing import pack_words, padded_to_panels, panels
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import Primitive, made_by, primitive
+from bbrt.compiler.ir.checks import require, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, UINT32
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.packing import pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.quantization import per_column, require_zero_point, zero_as_float
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, sliced, with_rank
 
-SMALL_WEIGHT = 64  # as in kernels/byte_tile.pyx
+SMALL_WEIGHT = 64  # as in kernels/products/byte_tile.pyx
 EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 
 
@@ -31,13 +31,13 @@ def words_type(x: Value, *others: Value) -> Type:
 @primitive(words_type)
 def byte_words(x: Value) -> Value:
     """The last axis as words of four unsigned bytes. Signed ones gain 128."""
-    return kernel("words.bytes", [x], words_type(x))
+    return kernel("low_precision_rows.bytes", [x], words_type(x))
 
 
 @primitive(words_type)
 def quantized_words(x: Value, scale: Value, zero: Value) -> Value:
     """The same, straight from float32."""
-    return kernel("words.quantize", [x, scale, zero], words_type(x))
+    return kernel("low_precision_rows.quantize", [x, scale, zero], words_type(x))
 
 
 def unsigned_zero(zero: Value, element: int) -> Value:
@@ -47,7 +47,7 @@ def unsigned_zero(zero: Value, element: int) -> Value:
 
 
 def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, parameters: tuple[dims.Dim, ...] = ()) -> Value:
-    """Calls a kernel of packed.pyx with a byte product's inputs, which `byte_dense` describes."""
+    """Calls a kernel of low_precision.pyx with a byte product's inputs, which `byte_dense` describes."""
     words, weights, bias, scales, starts, scale, zero = inputs
     assert weights.constant is not None
     sums = weights.constant.sum(tuple(range(weights.rank - 1)), np.int32)
@@ -69,7 +69,7 @@ def byte_dense(*inputs: Value, element: int) -> Value:
 
     The inputs are words, then the constants weights (int8), bias, scales and starts, then the scalars scale and zero.
     """
-    return byte_kernel("packed.dense_bytes", inputs, _dense_type(*inputs, element=element))
+    return byte_kernel("low_precision.dense_bytes", inputs, _dense_type(*inputs, element=element))
 
 
 def _sums(op: Primitive, words: Value, weights: np.ndarray, zero: Value, **attributes: Any) -> Value:

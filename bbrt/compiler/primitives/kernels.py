@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bbrt._kernels import find
-from bbrt.compiler import dims
-from bbrt.compiler.building import given_types, primitive
-from bbrt.compiler.constants import allocate, compact, constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import STRING, itemsize
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import given_types, primitive
+from bbrt.compiler.ir.constants import allocate, compact, constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import STRING, itemsize
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.errors import ModelError, RunError
 from bbrt.program import dtype_of
 from bbrt.runtime.direct import run_kernel
@@ -24,7 +24,7 @@ FOLDED_GROWTH = 8
 
 
 class Activation(NamedTuple):
-    """clamp(curve(x) * scale + shift, low, high), as kernels/activation.pxd reads it. The default changes nothing."""
+    """clamp(curve(x) * scale + shift, low, high), as activation.pxd reads it. The default changes nothing."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -84,7 +84,7 @@ def kernel(
     """Calls the kernel `family.name`, for one result or a list. Operands are copied only if its signature needs that.
 
     With `epilogue`, the kernel runs a chain found after its own inputs and parameters. With `finishes` it also follows
-    kernels/finish.pxd: its fourth input is an addend (rank 0 for none), and an `Activation` precedes `parameters`.
+    epilogue.pxd: its fourth input is an addend (rank 0 for none), and an `Activation` precedes `parameters`.
     Such a kernel is given an addend only if it `adds`. With `in_place`, its output may be its first input's memory.
     """
     activation = Activation() if finishes else None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.constants import constant
-from bbrt.compiler.ir import Shape, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.graph import Shape, Value
 from bbrt.compiler.primitives.elementwise import cast, sqrt, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.reductions import floats_like_first, reduce, reduce_mean, reduced_shape

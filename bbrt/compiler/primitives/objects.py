@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import made_by, primitive
-from bbrt.compiler.checks import require
-from bbrt.compiler.elements import INT64, OBJECT
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import made_by, primitive
+from bbrt.compiler.ir.checks import require
+from bbrt.compiler.ir.elements import INT64, OBJECT
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.primitives.sizes import sizes_of
 from bbrt.program import describe_container

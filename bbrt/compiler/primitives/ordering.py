@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import like_first, primitive
-from bbrt.compiler.checks import checked_axis, require
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import FLOATS, INT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import like_first, primitive
+from bbrt.compiler.ir.checks import checked_axis, require
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import FLOATS, INT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.sizes import checked_size
 from bbrt.compiler.primitives.views import move_axis, replaced
-from bbrt.kernels.cumulative import OPERATIONS
+from bbrt.kernels.tensors.cumulative import OPERATIONS
 
 
 def _order_type(x: Value, *, axis: int, count: Dim, **_: Any) -> Type:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.checks import require_choice, same_element, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import STRING
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.checks import require_choice, same_element, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import STRING
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.sizes import checked_size
 from bbrt.compiler.primitives.views import reshape, slice_axis
-from bbrt.kernels.padding import MODES
+from bbrt.kernels.tensors.padding import MODES
 
 Amounts = tuple[Dim, Dim]  # before and after
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from bbrt.compiler.building import primitive
-from bbrt.compiler.elements import FLOAT32, FLOAT64, INT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.windows import Window, output_sizes

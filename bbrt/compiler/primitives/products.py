@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bbrt.compiler.building import made_by, options, primitive
-from bbrt.compiler.checks import broadcast_shapes, require, same_element, same_size
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BFLOAT16, FLOAT16, FLOAT32, UINT32
-from bbrt.compiler.ir import Type, Value
-from bbrt.compiler.packing import PANEL, pack_words, padded_to_panels, panels
+from bbrt.compiler.ir.building import made_by, options, primitive
+from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element, same_size
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BFLOAT16, FLOAT16, FLOAT32, UINT32
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.packing import PANEL, pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
 from bbrt.program import dtype_of
 
@@ -29,7 +29,7 @@ def swap_last_axes(x: Value) -> Value:
 def finishing_kernel(
     name: str, x: Value, weights: Value, bias: Value, result: Type, parameters: Sequence[Dim | float] = ()
 ) -> Value:
-    """Calls a kernel that follows kernels/finish.pxd, as yet with no addend or activation."""
+    """Calls a kernel that follows kernels/products/epilogue.pxd, as yet with no addend or activation."""
     inputs = [x, weights, padded_to_panels(bias), constant(0, FLOAT32)]
     return kernel(name, inputs, result, parameters, finishes=True)
 
@@ -40,7 +40,7 @@ def suits_bfloats(x: Value) -> bool:
 
 def bfloat_operands(x: Value, weights: Value) -> tuple[Value, Value]:
     """Rows and packed weights, both as words of two bfloat16s."""
-    words = kernel("words.bfloats", [x], Type(UINT32, (*x.shape[:-1], (x.shape[-1] + 1) // 2)))
+    words = kernel("low_precision_rows.bfloats", [x], Type(UINT32, (*x.shape[:-1], (x.shape[-1] + 1) // 2)))
     return words, panels(weights, _pack_bfloats)
 
 
@@ -57,12 +57,12 @@ def dense(x: Value, weights: Value, bias: Value) -> Value:
     """x @ weights + bias in float32, for a constant matrix (which may be float16) and a constant vector."""
     result = _dense_type(x, weights, bias)
     if suits_bfloats(x):
-        return finishing_kernel("packed.dense_bfloats", *bfloat_operands(x, weights), bias, result)
+        return finishing_kernel("low_precision.dense_bfloats", *bfloat_operands(x, weights), bias, result)
     if weights.element == FLOAT16:
         halves = panels(weights).constant
         assert halves is not None
         lines = constant(halves.reshape(len(halves), 1, -1, 2 * PANEL).view(np.uint32))
-        return finishing_kernel("compressed.product", x, lines, bias, result, [16, 0])
+        return finishing_kernel("block_quantized.product", x, lines, bias, result, [16, 0])
     return finishing_kernel("dense.product", x, panels(weights), bias, result)
 
 

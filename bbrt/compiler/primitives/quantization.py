@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import dims
-from bbrt.compiler.building import made_by, primitive
-from bbrt.compiler.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
-from bbrt.compiler.constants import constant, scalar_of
-from bbrt.compiler.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, bit_width
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import made_by, primitive
+from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
+from bbrt.compiler.ir.constants import constant, scalar_of
+from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, bit_width
+from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.optimize.rewriting import operands_of
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
-from bbrt.compiler.rewriting import operands_of
 from bbrt.program import ELEMENT_NAMES
 
 
@@ -36,7 +36,9 @@ def _type(*operands: Value, element: int = FLOAT32) -> Type:
 def quantized(x: Value, scale: Value, zero: Value, *, element: int) -> Value:
     """From float32 operands of one rank to integers."""
     if element in (UINT8, INT8) and scale.size == zero.size == 1:
-        return kernel("words.quantize_elements", [x, reshape(scale, ()), reshape(zero, ())], Type(element, x.shape))
+        return kernel(
+            "low_precision_rows.quantize_elements", [x, reshape(scale, ()), reshape(zero, ())], Type(element, x.shape)
+        )
     return cast(clip(steps_of(x, scale) + zero, *limits(element)), element)
 
 
@@ -52,7 +54,7 @@ def dynamic_range(x: Value) -> list[Value]:
     """The scale and zero point that fit float32 `x`, and 0, into uint8."""
     if node := made_by(x, transposed):
         x = node.inputs[0]
-    return kernel("words.range", [x], [Type(FLOAT32, ())] * 2)
+    return kernel("low_precision_rows.range", [x], [Type(FLOAT32, ())] * 2)
 
 
 def require_zero_point(x: Value, zero: Value | None) -> None:

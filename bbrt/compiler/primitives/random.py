@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import builder, options, primitive
-from bbrt.compiler.checks import require
-from bbrt.compiler.elements import FLOAT32, FLOAT64, FLOATS, INT64, computed
-from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import builder, options, primitive
+from bbrt.compiler.ir.checks import require
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS, INT64, computed
+from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.sizes import tensor_of
-from bbrt.kernels.random import DISTRIBUTIONS
+from bbrt.kernels.tensors.random import DISTRIBUTIONS
 
 KEY = Type(INT64, ())
 

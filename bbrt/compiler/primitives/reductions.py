@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import ml_dtypes
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import like_first, primitive
-from bbrt.compiler.checks import checked_axes, require
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, FLOATS, INT32, INT64, computed
-from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import like_first, primitive
+from bbrt.compiler.ir.checks import checked_axes, require
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BOOL, FLOATS, INT32, INT64, computed
+from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import cast, clip, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.reduction_kinds import Reduction

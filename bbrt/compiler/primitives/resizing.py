@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import BOOL, FLOAT32, FLOAT64, INT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import BOOL, FLOAT32, FLOAT64, INT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import where
 from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, concatenate, replaced, reshape, with_rank
-from bbrt.kernels.resize import MODES, ROUNDINGS, TRANSFORMS
+from bbrt.kernels.images.resize import MODES, ROUNDINGS, TRANSFORMS
 
 CROP = "tf_crop_and_resize"
 

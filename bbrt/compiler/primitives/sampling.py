@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from bbrt.compiler.building import primitive
-from bbrt.compiler.elements import FLOAT32, FLOAT64, INTEGERS, computed, itemsize
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INTEGERS, computed, itemsize
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.kernels.grid import MODES, PADDINGS, UNITS
+from bbrt.kernels.images.grid import MODES, PADDINGS, UNITS
 
 
 def as_floats(x: Value) -> Value:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler.checks import require, require_choice
-from bbrt.compiler.constants import constant
-from bbrt.compiler.elements import FLOAT32, INT64, STRING
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir.checks import require, require_choice
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.elements import FLOAT32, INT64, STRING
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import with_rank
 

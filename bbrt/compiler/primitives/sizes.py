@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import builder, made_by, primitive
-from bbrt.compiler.checks import require
-from bbrt.compiler.constants import constant
-from bbrt.compiler.dims import Dim, Symbol
-from bbrt.compiler.elements import BOOL, INT32, INT64, INTEGERS
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import builder, made_by, primitive
+from bbrt.compiler.ir.checks import require
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.dims import Dim, Symbol
+from bbrt.compiler.ir.elements import BOOL, INT32, INT64, INTEGERS
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import kernel
 
 MAX_CONTENTS = 64  # elements of a tensor that is followed symbolically

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from bbrt.compiler.elements import FLOAT16, FLOAT64, INT64, INTEGERS, STRING, UINT64
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir.elements import FLOAT16, FLOAT64, INT64, INTEGERS, STRING, UINT64
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import host
 from bbrt.program import ELEMENT_NAMES

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import primitive
-from bbrt.compiler.checks import broadcast_shapes, require, same_element, same_size
-from bbrt.compiler.elements import FLOATS
-from bbrt.compiler.ir import Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import primitive
+from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element, same_size
+from bbrt.compiler.ir.elements import FLOATS
+from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul, swap_last_axes

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import made_by, primitive
-from bbrt.compiler.checks import require, require_broadcast, same_element, same_size
-from bbrt.compiler.constants import allocate, constant, contiguous, rearrange, scalar_of
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.ir import Shape, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import made_by, primitive
+from bbrt.compiler.ir.checks import require, require_broadcast, same_element, same_size
+from bbrt.compiler.ir.constants import allocate, constant, contiguous, rearrange, scalar_of
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
 

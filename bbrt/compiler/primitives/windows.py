@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bbrt.compiler import dims
-from bbrt.compiler.checks import require
-from bbrt.compiler.dims import Dim
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.checks import require
+from bbrt.compiler.ir.dims import Dim
 
 
 class Window(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from bbrt.compiler.building import builder, each_output
-from bbrt.compiler.ir import Graph, Node, Value
+from bbrt.compiler.ir.building import builder, each_output
+from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.primitives.control import subgraph
 
 

@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import builder, each_output
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import FLOATS
-from bbrt.compiler.ir import Graph, Node, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import builder, each_output
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import FLOATS
+from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.primitives import convolution, elementwise, indexing, products, reductions, triangular, views
 from bbrt.compiler.primitives.control import branched, loop, looped, replay, subgraph, with_inputs
 from bbrt.compiler.primitives.indexing import INDEXED, gather

@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.constants import constant
-from bbrt.compiler.ir import Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.attention import SWAP_HEADS, Masks, Scoring, attention
+from bbrt.compiler.primitives.attention_scores import full_scores, repeat_heads
 from bbrt.compiler.primitives.elementwise import cast, where
 from bbrt.compiler.primitives.indexing import arange, gather
 from bbrt.compiler.primitives.padding import pad
@@ -19,7 +20,6 @@ from bbrt.compiler.primitives.reductions import reduce_max, reduce_sum
 from bbrt.compiler.primitives.resizing import CROP, Method, Stretching, resized, table_of
 from bbrt.compiler.primitives.views import along, full, reshape, transpose
 from bbrt.compiler.primitives.windows import Window
-from bbrt.compiler.scores import full_scores, repeat_heads
 from bbrt.reduction_kinds import Pooling
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bbrt.chain_functions import Function
-from bbrt.compiler import dims
-from bbrt.compiler.dims import Dim
-from bbrt.compiler.elements import INT64
-from bbrt.compiler.ir import Shape, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.dims import Dim
+from bbrt.compiler.ir.elements import INT64
+from bbrt.compiler.ir.graph import Shape, Value
 from bbrt.compiler.primitives import convolution, elementwise, indexing, normalization, products, reductions, views
 from bbrt.compiler.primitives.elementwise import cast, equal, exp, less, logical_and, sqrt, where
 from bbrt.compiler.primitives.indexing import INDEXED, arange, scatter, take

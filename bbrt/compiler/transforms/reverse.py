@@ -9,11 +9,11 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from bbrt.compiler import dims
-from bbrt.compiler.building import builder
-from bbrt.compiler.constants import scalar_of
-from bbrt.compiler.elements import FLOATS, OBJECT
-from bbrt.compiler.ir import Graph, Node, Type, Value
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import builder
+from bbrt.compiler.ir.constants import scalar_of
+from bbrt.compiler.ir.elements import FLOATS, OBJECT
+from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.primitives.control import branch, copied, inline, loop, looped, replay, with_inputs
 from bbrt.compiler.primitives.indexing import gather, gathered
 from bbrt.compiler.primitives.sizes import fresh_symbol, size_of, tensor_of

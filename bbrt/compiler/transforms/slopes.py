@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from bbrt.chain_functions import Function
-from bbrt.compiler.ir import Value
+from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.elementwise import (
     apply,
     equal,

@@ -1,0 +1,206 @@
+"""Turns operators into primitives. Building those infers every shape and folds every constant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from bbrt.compiler.frontend.importing import Importer
+from bbrt.compiler.frontend.passes.captures import lift_captures
+from bbrt.compiler.frontend.passes.expand import expand, expand_node
+from bbrt.compiler.frontend.passes.validate import check_arity, unsupported, validate
+from bbrt.compiler.frontend.reading import Source
+from bbrt.compiler.frontend.registry import operator_of, schema_of
+from bbrt.compiler.ir.building import builder, each_output
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.elements import OBJECT
+from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Operation, Value
+from bbrt.compiler.primitives.control import RanksDiffer, branch, only_arm
+from bbrt.errors import ModelError
+
+MAX_FORKS = 64  # how many times what follows an If may be compiled once for each arm
+Rest = tuple[tuple[Graph, int], ...]  # the Ifs whose arms are being lowered with what follows them, outermost first
+
+
+@functools.cache
+def _type_variables(operation: Operation) -> tuple[list[str], bool]:
+    """Each input's type variable, and whether the last also covers any further inputs."""
+    schema = schema_of(operation)
+    inputs = [each for each in schema.inputs if each.is_homogeneous] if schema else []
+    variadic = bool(inputs) and inputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
+    return [each.type_str for each in inputs], variadic
+
+
+def _check_types(operation: Operation, inputs: Sequence[Value | None]) -> None:
+    variables, variadic = _type_variables(operation)
+    first: dict[str, Value] = {}
+    for variable, value in zip(variables + variables[-1:] * len(inputs) * variadic, inputs):
+        if value is not None and first.setdefault(variable, value).element != value.element:
+            raise ModelError(f"its inputs {first[variable]} and {value} must have one element type")
+
+
+def _function_body(node: Node) -> onnx.FunctionProto:
+    """The body that ONNX's schema gives for a node whose inputs are lowered."""
+    schema: Any = schema_of(node.op)
+    versions = schema.function_opset_versions + schema.context_dependent_function_opset_versions
+    version = max((each for each in versions if each <= node.op.opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    names = [f"input{index}" if value else "" for index, value in enumerate(node.inputs)]
+    proto = onnx.helper.make_node(node.op.name, names, [value.name for value in node.outputs], domain=node.op.domain)
+    for name, attribute in node.attributes.items():
+        if isinstance(attribute, np.ndarray):
+            attribute = onnx.numpy_helper.from_array(attribute)
+        proto.attribute.append(onnx.helper.make_attribute(name, attribute, attr_type=int(schema.attributes[name].type)))  # type: ignore[arg-type]
+    types = [
+        onnx.helper.make_tensor_type_proto(
+            value.element, [size if isinstance(size, int) else None for size in value.shape]
+        )
+        if value and value.element != OBJECT
+        else onnx.TypeProto()
+        for value in node.inputs
+    ]
+    encoded = [each.SerializeToString() for each in types]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), encoded)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        raise ModelError(str(error)) from None
+    return onnx.FunctionProto.FromString(body)
+
+
+class Lowering:
+    """A `tolerant` one passes over what it cannot know, and leaves the values that depend on it untyped."""
+
+    def __init__(self, tolerant: bool = False) -> None:
+        self.tolerant = tolerant
+        self.values: dict[Value, Value] = {}
+        self.main: Graph | None = None
+        self.path: tuple[tuple[Node, bool], ...] = ()  # the arm taken at each fork so far
+        self.forks: dict[Hashable, dict[bool, ModelError]] = {}  # by path and node: the error of each arm that failed
+
+    def value(self, value: Any) -> Any:
+        if value is not None and value not in self.values and value.constant is not None:
+            self.values[value] = constant(value.constant, value.element)
+        return self.values.get(value, value)
+
+    def lower(self, graph: Graph, arguments: Sequence[Value], rest: Rest = ()) -> list[Value]:
+        self.main = self.main or graph
+        required = [value for value in graph.inputs if value.constant is None]
+        parameters = required if len(arguments) == len(required) else graph.inputs
+        if len(arguments) != len(parameters):
+            raise ModelError(f"its body takes {len(required)} inputs, and is given {len(arguments)}")
+        self.values.update(zip(parameters, arguments))
+        self.values.update((inner, self.value(outer)) for outer, inner in graph.captures)
+        sources = builder().sources
+        try:
+            return self.lower_from(graph, 0, rest)
+        finally:
+            builder().sources = sources
+
+    def lower_from(self, graph: Graph, start: int, rest: Rest) -> list[Value]:
+        for position in range(start, len(graph.nodes)):
+            node = graph.nodes[position]
+            builder().sources = node.sources
+            try:
+                self.values.update(zip(node.outputs, self.lower_node(node)))
+            except RanksDiffer as error:
+                if node.op.name != "If":
+                    raise ModelError(f"{node.sources[0]}: {error}") from None
+                return self.fork(graph, position, rest)
+            except ModelError as error:
+                raise ModelError(f"{node.sources[0]}: {error}") from error.__cause__
+            except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
+                found = [self.value(value) for value in node.inputs]
+                raise ModelError(f"{node.sources[0]}: it is not valid on {found} ({error!r})") from error
+        outputs = [self.value(value) for value in graph.outputs]
+        if not rest:
+            return outputs
+        outer, position = rest[-1]
+        self.values.update(zip(outer.nodes[position].outputs, outputs))
+        return self.lower_from(outer, position + 1, rest[:-1])
+
+    def fork(self, graph: Graph, position: int, rest: Rest) -> list[Value]:
+        """Lowers what follows an If inside each of its arms, since their results differ in rank."""
+        node, path, rest = graph.nodes[position], self.path, (*rest, (graph, position))
+        failures = self.forks.setdefault((path, node), {})
+        if len(self.forks) > MAX_FORKS:
+            raise RanksDiffer(f"over {MAX_FORKS} paths through its Ifs give values of different ranks") from None
+
+        def arm_and_rest(taken: bool) -> list[Value]:
+            self.path = (*path, (node, taken))
+            try:
+                return self.lower(node.attributes["then_branch" if taken else "else_branch"], [], rest)
+            except RanksDiffer:
+                raise
+            except ModelError as error:
+                failures[taken] = error
+                raise
+            finally:
+                self.path = path
+
+        condition = self.value(node.inputs[0])
+        # `branch` lowers a sole survivor twice, which would double the time for each such If in a row.
+        if len(failures) == 1:
+            ((failed, error),) = failures.items()
+            if only_arm(condition, not failed, error):
+                return arm_and_rest(not failed)
+        return branch(condition, lambda: arm_and_rest(True), lambda: arm_and_rest(False), rest[0][0] is self.main)
+
+    def lower_node(self, node: Node) -> list[Value]:
+        if self.tolerant and self.is_unknown(node):
+            return [Value() for _ in node.outputs]
+        check_arity(node)
+        inputs = [self.value(value) for value in node.inputs]
+        operator = operator_of(node.op)
+        if operator is None:
+            return self.lower_function(
+                Node(node.op, inputs, [Value(name=value.name) for value in node.outputs], node.attributes, node.sources)
+            )
+        _check_types(node.op, inputs)
+        keywords = {
+            name: self.as_function(attribute) if isinstance(attribute, Graph) else attribute
+            for name, attribute in node.attributes.items()
+        }
+        for name, given in (("opset", node.op.opset), ("outputs", len(node.outputs))):
+            if name in operator.keywords:
+                keywords[name] = given
+        results = each_output(operator.function(*inputs, **keywords))
+        if any(value.name for value in node.outputs[len(results) :]):
+            raise ModelError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        return results
+
+    def is_unknown(self, node: Node) -> bool:
+        nodes = [node, *(inner for body in node.bodies for graph in body.graphs() for inner in graph.nodes)]
+        untyped = any(self.value(value).element == UNKNOWN for value in node.reads)
+        return untyped or any(problem for each in nodes for problem in unsupported(each))
+
+    def as_function(self, body: Graph) -> Any:
+        return lambda *arguments: self.lower(body, arguments)
+
+    def lower_function(self, node: Node) -> list[Value]:
+        opsets = {"": onnx.defs.onnx_opset_version(), node.op.domain: node.op.opset}
+        function, arguments = _function_body(node), [value for value in node.inputs if value]
+        node.inputs = [value and Value() for value in node.inputs]
+        body = Importer(Source(onnx.ModelProto()), opsets).call(function, node)
+        body.inputs = [value for value in node.inputs if value]
+        expand(body)
+        lift_captures(body)
+        validate(body)
+        return self.lower(body, arguments)
+
+
+def apply_operator(
+    name: str, *inputs: Value | None, domain: str = "", opset: int = 0, outputs: int = 1, **attributes: Any
+) -> list[Value]:
+    """Builds any operator on lowered values, in the newest opset unless one is given."""
+    operation = Operation(domain, name, opset or (1 if domain else onnx.defs.onnx_opset_version()))
+    results = [Value(name=f"output{index}") for index in range(outputs)]
+    node = Node(operation, list(inputs), results, attributes, builder().sources or (name,))  # type: ignore[arg-type]
+    expand_node(node)
+    if problem := next(unsupported(node), None):
+        raise ModelError(f"not supported: {problem}")
+    return Lowering().lower_node(node)[:outputs]

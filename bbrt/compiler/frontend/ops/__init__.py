@@ -1,0 +1,1 @@
+"""ONNX operators, by domain and then by family."""

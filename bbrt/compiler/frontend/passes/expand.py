@@ -1,0 +1,46 @@
+"""Fills in default attributes, and turns the attributes of older opsets into the inputs that replaced them."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from typing import Any
+
+import numpy as np
+import onnx
+
+from bbrt.compiler.frontend.importing import Importer
+from bbrt.compiler.frontend.reading import Source
+from bbrt.compiler.frontend.registry import operator_of, schema_of
+from bbrt.compiler.ir.constants import constant
+from bbrt.compiler.ir.graph import Graph, Node, Operation
+
+
+@functools.cache
+def _defaults(operation: Operation) -> dict[str, Any]:
+    schema = schema_of(operation)
+    importer = Importer(Source(onnx.ModelProto()), {})
+    attributes = schema.attributes.items() if schema else ()
+    return {
+        name: importer.attribute(each.default_value, ChainMap()) for name, each in attributes if each.default_value.type
+    }
+
+
+def expand_node(node: Node) -> None:
+    node.attributes = _defaults(node.op) | node.attributes
+    while node.inputs and node.inputs[-1] is None:
+        node.inputs.pop()
+    operator = operator_of(node.op)
+    for position, name in enumerate(operator.inputs if operator else ()):
+        if name in node.attributes:
+            array = np.asarray(node.attributes.pop(name))
+            if array.dtype == np.float64:  # float attributes are float32, and an empty list is taken for integers
+                array = array.astype(np.float32 if array.size else np.int64)
+            node.inputs += [None] * (position + 1 - len(node.inputs))  # type: ignore[list-item]
+            node.inputs[position] = node.inputs[position] or constant(array)
+
+
+def expand(graph: Graph) -> None:
+    for each in graph.graphs():
+        for node in each.nodes:
+            expand_node(node)

@@ -1,0 +1,302 @@
+"""Reads ONNX models without copying their weights.
+
+Protobuf copies whatever it parses, and stops at 2 GB. So the data of large tensors is lifted out of the wire format
+first and stays where it is, as a *block*. Such a tensor, like one whose data is in another file, is left with the
+external location "#N", which means block N.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError, EncodeError, Message
+from onnx import AttributeProto, ModelProto, TensorProto, helper
+
+from bbrt.compiler.ir.elements import bit_width
+from bbrt.errors import ModelError, UnreadableModel
+from bbrt.program import ELEMENT_NAMES, MAX_RANK, dtype_of
+from bbrt.runtime.mapping import map_file
+
+SMALLEST_BLOCK = 1024  # bytes; less is not worth a walk in Python
+MAX_DEPTH = 100  # of messages, as in protobuf's own parser; a subgraph takes three
+
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
+# On the wire, these fields hold the same bytes that raw_data would.
+_PLAIN_FIELDS = {
+    TensorProto.FLOAT_DATA_FIELD_NUMBER: (TensorProto.FLOAT, TensorProto.COMPLEX64),
+    TensorProto.DOUBLE_DATA_FIELD_NUMBER: (TensorProto.DOUBLE, TensorProto.COMPLEX128),
+    TensorProto.RAW_DATA_FIELD_NUMBER: range(len(ELEMENT_NAMES)),
+}
+# Long lists with one field per item. A message that has one holds no block, and is left to protobuf.
+_LISTS = {
+    AttributeProto.DESCRIPTOR: {
+        AttributeProto.FLOATS_FIELD_NUMBER,
+        AttributeProto.INTS_FIELD_NUMBER,
+        AttributeProto.STRINGS_FIELD_NUMBER,
+    },
+    TensorProto.DESCRIPTOR: {TensorProto.STRING_DATA_FIELD_NUMBER},
+}
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
+    b"<!doctype html": "an HTML page; download the raw file instead",
+    b"<html": "an HTML page; download the raw file instead",
+    b"<?xml": "an XML document",
+    b"pk\x03\x04": "a ZIP archive or a PyTorch checkpoint",
+    b"\x1f\x8b": "compressed with gzip",
+    b"\x89hdf": "an HDF5 file",
+    b"gguf": "a GGUF file",
+    b'{"': "JSON",
+}
+
+
+@dataclass
+class Source:
+    proto: ModelProto
+    blocks: list[np.ndarray] = field(default_factory=list)  # of bytes
+    data_files: list[str] = field(default_factory=list)  # the external locations that blocks came from
+
+    def array(self, tensor: TensorProto) -> np.ndarray:
+        """A tensor's value, with narrow types at one element a byte. It may be a read-only, unaligned view."""
+        try:
+            return self._elements(tensor).reshape(tuple(tensor.dims))
+        except ValueError as error:
+            raise ModelError(f"tensor {tensor.name!r} is damaged: {error}") from None
+
+    def _elements(self, tensor: TensorProto) -> np.ndarray:
+        element, shape = tensor.data_type, list(tensor.dims)
+        if not 0 < element < len(ELEMENT_NAMES):
+            raise ModelError(f"tensor {tensor.name!r} has the unknown element type {element}")
+        if len(shape) > MAX_RANK:
+            raise ModelError(f"tensor {tensor.name!r} has {len(shape)} axes; the limit is {MAX_RANK}")
+        if tensor.HasField("segment"):
+            raise ModelError(f"tensor {tensor.name!r} is stored in segments, which is not supported")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {shape}")
+        if element == TensorProto.STRING:
+            return np.array([text.decode() for text in tensor.string_data], object)
+        dtype, count = dtype_of(element), math.prod(shape)
+        bits = bit_width(element)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._block(tensor)
+        elif tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            name = helper.tensor_dtype_to_field(element)
+            data = np.array(getattr(tensor, name), _FIELD_TYPES[name])
+            data = (data.astype(f"u{dtype.itemsize}") if data.dtype.kind in "iu" else data).view(np.uint8)
+            if bits == 6:  # the one narrow type that is not packed in this field
+                data, bits = data & 63, 8
+        if len(data) != (needed := (count * bits + 7) // 8):
+            raise ValueError(f"{dtype}{shape} takes {needed} bytes, and it has {len(data)}")
+        if element == TensorProto.BOOL and data.max(initial=0) > 1:
+            return data.astype(bool)
+        return (_unpack(data, bits)[:count] if bits < 8 else data).view(dtype)
+
+    def _block(self, tensor: TensorProto) -> np.ndarray:
+        location = _external_entries(tensor).get("location", "")
+        if location[:1] != "#" or not 0 <= int(location[1:]) < len(self.blocks):
+            raise ValueError("its data is external, and has no location")
+        return self.blocks[int(location[1:])]
+
+
+def _unpack(data: np.ndarray, bits: int) -> np.ndarray:
+    """One byte per element, from a stream that fills each byte from its lowest bit."""
+    if bits == 6:
+        stream = np.unpackbits(data, count=len(data) * 8 // 6 * 6, bitorder="little")
+        return np.packbits(stream.reshape(-1, 6), axis=1, bitorder="little").ravel()
+    elements = np.empty((len(data), 8 // bits), np.uint8)
+    for position in range(8 // bits):
+        np.right_shift(data, position * bits, out=elements[:, position])
+    elements &= (1 << bits) - 1
+    return elements.ravel()
+
+
+def _external_entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
+
+
+def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 127) << 7 * count
+        if byte < 128:
+            return value, position + count + 1
+    raise DecodeError("it is truncated or damaged: a number has no end")
+
+
+def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview | None]]:
+    """Each field's number, all of its bytes, and its contents if it has a length."""
+    end = 0
+    while end < len(data):
+        start = end
+        tag, position = _varint(data, start)
+        kind = tag & 7
+        if tag < 8 or kind not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
+            raise DecodeError("it is damaged, or in another format: a field is of no known kind")
+        if kind in (_FIXED64, _FIXED32):
+            end = position + (8 if kind == _FIXED64 else 4)
+        else:
+            value, position = _varint(data, position)
+            end = position + (value if kind == _DELIMITED else 0)
+        if end > len(data):
+            raise DecodeError(f"it is truncated or damaged: a field lacks its last {end - len(data):,} bytes")
+        yield tag >> 3, data[start:end], data[position:end] if kind == _DELIMITED else None
+
+
+def _delimited(number: int, contents: bytes) -> bytes:
+    prefix = bytearray()
+    for value in (number << 3 | _DELIMITED, len(contents)):
+        while value >= 128:
+            prefix.append(value & 127 | 128)
+            value >>= 7
+        prefix.append(value)
+    return bytes(prefix) + contents
+
+
+def _parse(kind: type[Message], data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        raise DecodeError(f"it is damaged, or nested too deeply: {error}") from None
+
+
+def _repair_text(message: Message) -> None:
+    """Escapes what is not UTF-8 in names and other text, for which protobuf would give bytes."""
+    for descriptor, value in message.ListFields():
+        if descriptor.type == descriptor.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                _repair_text(inner)
+        elif descriptor.type == descriptor.TYPE_STRING and not isinstance(value, str):
+            if isinstance(value, bytes):
+                setattr(message, descriptor.name, value.decode(errors="backslashreplace"))
+            elif bytes in map(type, value):
+                value[:] = [item if isinstance(item, str) else item.decode(errors="backslashreplace") for item in value]
+
+
+def _refuse_other_formats(data: np.ndarray, name: str) -> None:
+    start = data[:256].tobytes().removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for signature, description in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            raise UnreadableModel(f"{name} is {description}")
+
+
+class _Reader:
+    """Rewrites serialized messages so that their tensors refer to blocks."""
+
+    def __init__(self, path: str | None) -> None:
+        self.path = path
+        self.blocks: list[np.ndarray] = []
+        self.files: dict[str, np.ndarray] = {}
+
+    def lift(self, data: memoryview, kind: Descriptor, depth: int = 0) -> bytes:
+        if depth > MAX_DEPTH:
+            raise DecodeError(f"it is nested too deeply: the limit is {MAX_DEPTH} messages")
+        pieces: list[bytes | memoryview] = []
+        payloads = []
+        lists, known = _LISTS.get(kind, ()), kind.fields_by_number
+        for number, whole, contents in _fields(data):
+            if number in lists:
+                return bytes(data)
+            if contents is None or number not in known:
+                pieces.append(whole)
+            elif kind is TensorProto.DESCRIPTOR and number in _PLAIN_FIELDS:
+                payloads.append((number, contents))
+            elif known[number].message_type and (len(contents) >= SMALLEST_BLOCK or b"location" in bytes(contents)):
+                pieces.append(_delimited(number, self.lift(contents, known[number].message_type, depth + 1)))
+            else:
+                pieces.append(whole)
+        if kind is not TensorProto.DESCRIPTOR:
+            return b"".join(pieces)
+        tensor = _parse(TensorProto, b"".join(pieces))
+        if tensor.data_location == TensorProto.EXTERNAL:
+            self.blocks.append(self.external_block(tensor))
+        elif len(payloads) == 1 and tensor.data_type in _PLAIN_FIELDS[payloads[0][0]]:
+            self.blocks.append(np.frombuffer(payloads[0][1], np.uint8))
+        else:
+            return bytes(data)
+        tensor.data_location = TensorProto.EXTERNAL
+        del tensor.external_data[:]
+        tensor.external_data.add(key="location", value=f"#{len(self.blocks) - 1}")
+        return bytes(tensor.SerializeToString())
+
+    def external_block(self, tensor: TensorProto) -> np.ndarray:
+        entries = _external_entries(tensor)
+        location = entries.get("location", "")
+        try:
+            if location not in self.files:
+                self.files[location] = map_file(self.locate(location))
+            data = self.files[location]
+            start = int(entries.get("offset", 0))
+            end = start + int(entries["length"]) if "length" in entries else len(data)
+            if not 0 <= start <= end <= len(data):
+                _refuse_other_formats(data, "the file")
+                raise ModelError(f"it takes bytes {start:,} to {end:,} of {len(data):,}; is the file truncated?")
+        except (ModelError, ValueError) as error:
+            raise ModelError(f"tensor {tensor.name!r} has its data in the file {location!r}: {error}") from None
+        return data[start:end]
+
+    def locate(self, location: str) -> str:
+        if self.path is None:
+            raise ModelError("load the model by its path, so that the file can be found")
+        if not location or os.path.isabs(location) or ".." in location.split("/"):
+            raise ModelError("a location must be a relative path without '..'")
+        folder = os.path.dirname(self.path)
+        path = os.path.realpath(os.path.join(folder, location))
+        # Hugging Face's cache links a model and its data into one store, whose files may be in numbered subfolders.
+        store = os.path.dirname(os.path.realpath(self.path))
+        if os.path.islink(self.path) and os.path.basename(os.path.dirname(store)) == "blobs":
+            store = os.path.dirname(store)
+        if not any(os.path.commonpath([path, root]) == root for root in (os.path.realpath(folder), store)):
+            raise ModelError("it is a link that leads out of the model's folder")
+        return path
+
+
+def _serialize_without(message: Message, skipped: str) -> memoryview:
+    fields = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name != skipped}
+    try:
+        return memoryview(type(message)(**fields).SerializeToString())
+    except (DecodeError, EncodeError) as error:
+        raise EncodeError(f"it is nested too deeply, or over 2 GB besides its initializers: {error}") from None
+
+
+def _lift_proto(reader: _Reader, proto: ModelProto) -> bytes:
+    """Serializes the initializers one by one, because together they may be more than protobuf can."""
+    graph = [reader.lift(_serialize_without(proto.graph, "initializer"), proto.graph.DESCRIPTOR)]
+    for tensor in proto.graph.initializer:
+        data = tensor.SerializeToString()
+        if len(data) >= SMALLEST_BLOCK or tensor.data_location == TensorProto.EXTERNAL:
+            data = reader.lift(memoryview(data), tensor.DESCRIPTOR)
+        graph.append(_delimited(proto.graph.INITIALIZER_FIELD_NUMBER, data))
+    rest = reader.lift(_serialize_without(proto, "graph"), proto.DESCRIPTOR)
+    return rest + _delimited(proto.GRAPH_FIELD_NUMBER, b"".join(graph)) if proto.HasField("graph") else rest
+
+
+def read_model(source: Any) -> Source:
+    """Reads a path, bytes or a ModelProto, which is left as it was. A `Source` is returned as it is."""
+    if isinstance(source, Source):
+        return source
+    path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+    name, reader = "the model" if path is None else repr(path), _Reader(path)
+    try:
+        if isinstance(source, ModelProto):
+            skeleton = _lift_proto(reader, source)
+        elif path is not None or isinstance(source, bytes | bytearray | memoryview):
+            data = np.frombuffer(bytes(source), np.uint8) if path is None else map_file(path)
+            _refuse_other_formats(data, name)
+            skeleton = reader.lift(data.data, ModelProto.DESCRIPTOR)
+        else:
+            raise ModelError(f"expected a path, bytes or an onnx.ModelProto, found {type(source).__name__}")
+        proto = _parse(ModelProto, skeleton)
+    except (DecodeError, EncodeError) as error:
+        raise UnreadableModel(f"{name} cannot be read as ONNX: {error}") from None
+    if not proto.HasField("graph"):
+        raise UnreadableModel(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
+    _repair_text(proto)
+    return Source(proto, reader.blocks, list(reader.files))

@@ -1,0 +1,1 @@
+"""Values, nodes, sizes and element types, and the builder that records them."""

@@ -1,0 +1,69 @@
+"""Constant values, and the one way in which their data is moved."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bbrt.compiler.ir.building import builder
+from bbrt.compiler.ir.elements import STRING, element_of
+from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.saving.recipes import log_copy
+from bbrt.program import dtype_of
+
+SMALL_BYTES = 256  # equal constants up to this size become one value, so that equal nodes can be merged
+
+
+def constant(data: Any, element: int | None = None) -> Value:
+    """A constant of `element` type, or of the type that NumPy gives `data`. An array is not copied."""
+    array = np.asarray(data)
+    if element is None:
+        element = element_of(array.dtype)
+    with np.errstate(all="ignore"):
+        array = array.astype(dtype_of(element), copy=False)
+    value = Value(Type(element, array.shape), constant=array)
+    if array.nbytes > SMALL_BYTES or element == STRING:
+        return value
+    return builder().compilation.memory.setdefault((element, array.shape, array.tobytes()), value)
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    if np.dtype(dtype).hasobject:
+        return np.zeros(shape, dtype)
+    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    block = np.zeros(size + 64, np.uint8)
+    start = -block.ctypes.data % 64
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+def rearrange(target: np.ndarray, source: np.ndarray) -> None:
+    """Copies one view to another, and logs it: a saved file gets the model's own tensors back by undoing these."""
+    target[...] = source
+    log_copy(target, source)
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    copy = allocate(array.shape, array.dtype)
+    rearrange(copy, array)
+    return copy
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """`array` with each broadcast axis cut to one element."""
+    return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
+
+
+def identity_of(array: np.ndarray) -> tuple[Any, ...]:
+    """Equal for two views of the same elements, for as long as either is alive."""
+    return (array.ctypes.data, array.shape, array.strides, array.dtype)
+
+
+def scalar_of(value: Value) -> Any:
+    """The Python number that every element of a constant is, if it has only one or is one broadcast; else None."""
+    if value.constant is None or compact(value.constant).size != 1:
+        return None
+    return compact(value.constant).item()

@@ -1,0 +1,153 @@
+"""Graphs of nodes and values. Before lowering a node is an ONNX operator; afterwards it is a primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.dims import Dim, Symbol
+from bbrt.program import ELEMENT_NAMES, dtype_of
+
+Shape = tuple[Dim, ...]
+UNKNOWN = -1  # the element type of a value that is not lowered yet, or cannot be
+
+
+class Type(NamedTuple):
+    element: int
+    shape: Sequence[Dim]
+    container: Any = None  # for an object (a sequence, map or optional), its type as plain data
+
+    def __repr__(self) -> str:
+        name = "?" if self.element == UNKNOWN else ELEMENT_NAMES[self.element]
+        return f"{name}[{', '.join(map(str, self.shape))}]"
+
+
+def _operator(name: str, reflected: bool = False) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        from bbrt.compiler.primitives import elementwise
+
+        return getattr(elementwise, name)(*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+class Value:
+    """A tensor or object: a node's output, a graph's input, or a constant, which belongs to no graph."""
+
+    __slots__ = ("_epoch", "_shape", "constant", "container", "element", "name", "node", "uses")
+    __array_ufunc__ = None
+
+    def __init__(self, type: Type | None = None, name: str = "", constant: np.ndarray | None = None) -> None:
+        self.element, shape, self.container = type or Type(UNKNOWN, ())
+        self._shape, self._epoch = tuple(shape), -1
+        self.name, self.constant = name, constant
+        self.node: Node | None = None
+        self.uses = 0  # by nodes and as a graph's output; kept current while `rewrite` runs
+
+    @property
+    def shape(self) -> Shape:
+        if self._epoch != Symbol.epoch:
+            self._epoch = Symbol.epoch
+            self._shape = tuple([size if type(size) is int else dims.resolve(size) for size in self._shape])
+        return self._shape
+
+    @property
+    def rank(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.element, self.shape, self.container)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.element)
+
+    def __repr__(self) -> str:
+        return repr(self.type)
+
+    def __neg__(self) -> Value:
+        from bbrt.compiler.primitives.elementwise import negative
+
+        return negative(self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Any  # an `Operation` before lowering, a `Primitive` after
+    inputs: list[Value]  # before lowering, None stands for an optional input that is left out
+    outputs: list[Value]
+    attributes: dict[str, Any]
+    sources: tuple[str, ...]  # the model's nodes that this one came from
+
+    def __post_init__(self) -> None:
+        for value in self.outputs:
+            value.node = self
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return [attribute for attribute in self.attributes.values() if isinstance(attribute, Graph)]
+
+    @property
+    def reads(self) -> list[Value]:
+        """Its inputs, and the values that its bodies capture."""
+        values = [value for value in self.inputs if value is not None]
+        return values + [outer for body in self.bodies for outer, _ in body.captures]
+
+
+class Operation(NamedTuple):
+    """An ONNX operator, or a model's own function."""
+
+    domain: str
+    name: str
+    opset: int
+    overload: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.name}" if self.domain else self.name
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)  # each after the nodes that it reads
+    outputs: list[Value] = field(default_factory=list)
+    captures: list[tuple[Value, Value]] = field(default_factory=list)  # an outer value, and its parameter in here
+
+    def graphs(self) -> Iterator[Graph]:
+        """Its bodies at any depth, innermost first, and then itself."""
+        for node in self.nodes:
+            for body in node.bodies:
+                yield from body.graphs()
+        yield self
+
+    def __repr__(self) -> str:
+        names: dict[Value, str] = {}
+
+        def listed(values: list[Value]) -> str:
+            return ", ".join(f"{names.setdefault(value, f'%{len(names)}')}: {value}" for value in values)
+
+        lines = [f"graph({listed(self.inputs + [inner for _, inner in self.captures])})"]
+        for node in self.nodes:
+            attributes = {name: value for name, value in node.attributes.items() if not isinstance(value, Graph)}
+            arguments = listed(node.reads)
+            lines.append(f"  {listed(node.outputs)} = {node.op}({arguments}) {attributes or ''}")
+            lines += [f"    {line}" for body in node.bodies for line in repr(body).splitlines()]
+        return "\n".join([*lines, f"  return {listed(self.outputs)}"])

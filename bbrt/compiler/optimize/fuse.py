@@ -1,0 +1,114 @@
+"""Gathers element-wise steps into chains, and hands each chain to the kernel before it where that can run one."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+
+from bbrt.chain_functions import Function
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.building import made_by
+from bbrt.compiler.ir.elements import FLOAT32
+from bbrt.compiler.ir.graph import Graph, Node, Value
+from bbrt.compiler.optimize.epilogue import extended, move_into_registers
+from bbrt.compiler.optimize.prune import prune
+from bbrt.compiler.optimize.rewriting import count_uses, either_order, operands_of, rewrite
+from bbrt.compiler.primitives import chains
+from bbrt.compiler.primitives.elementwise import step
+from bbrt.compiler.primitives.kernels import kernel, kernel_call
+from bbrt.compiler.primitives.views import broadcast_to
+from bbrt.kernels.tensors.elementwise import LIMITS
+
+SHORT_AXIS = 64
+
+
+def _multiply_add(node: Node) -> Value | None:
+    for product, addend in either_order(node.output, Function.ADD) if node.op is step else ():
+        factors = operands_of(product, Function.MULTIPLY)
+        if factors and product.uses == 1 and product.shape == node.output.shape and product.element == FLOAT32:
+            return step(*factors, addend, function=Function.MULTIPLY_ADD, element=FLOAT32)
+    return None
+
+
+@dataclass
+class Chain:
+    nodes: list[Node]  # in order
+
+    def program(self, hosted: Value | None = None) -> tuple[list[Value], list[chains.Step]]:
+        """Its inputs and steps. `hosted` is the value that an epilogue finds in its output."""
+        results = [node.output for node in self.nodes]
+        inputs = [*dict.fromkeys(v for node in self.nodes for v in node.inputs if v not in results and v is not hosted)]
+        numbers = {value: number for number, value in enumerate(inputs + results)} | {hosted: chains.HOST_RESULT}
+        return inputs, [
+            chains.Step(node.attributes["function"], node.output.element, tuple(numbers[v] for v in node.inputs))
+            for node in self.nodes
+        ]
+
+    def fits(self) -> bool:
+        inputs, steps = self.program()
+        registers = chains.encode(steps, len(inputs))[1]
+        return len(steps) <= LIMITS["steps"] and len(inputs) <= LIMITS["inputs"] and registers <= LIMITS["registers"]
+
+
+def _grow(root: Node, positions: dict[Node, int]) -> Chain:
+    """Takes in each step that nothing outside needs. One of a smaller shape stays out, or it would be repeated."""
+    chain = Chain([])
+    reads: Counter[Value] = Counter()
+    waiting = [(0, root)]
+    while waiting:
+        node = heapq.heappop(waiting)[1]
+        if not Chain([node, *chain.nodes]).fits():
+            break
+        chain.nodes.insert(0, node)
+        for value in node.inputs:
+            reads[value] += 1
+            if (maker := made_by(value, step)) and reads[value] == value.uses and value.shape == root.output.shape:
+                heapq.heappush(waiting, (-positions[maker], maker))
+    return chain
+
+
+def _spread(value: Value, result: Value) -> Value:
+    """A chain's blocks span two axes. Where both are short, as in group normalisation, they must merge into one."""
+    if not value.rank == result.rank >= 3 or not all(dims.is_at_most(size, SHORT_AXIS) for size in result.shape[-2:]):
+        return value
+    (*_, repeats, groups, members), inner = value.shape, result.shape[-2:]
+    if not (repeats == 1 != result.shape[-3] and groups != 1 and members == 1 != inner[1]):
+        return value
+    wider = broadcast_to(value, (*value.shape[:-2], *inner))
+    return kernel("movement.copy", [wider], wider.type)
+
+
+def _build(chain: Chain) -> Value:
+    result = chain.nodes[-1].output
+    reads = Counter(value for node in chain.nodes for value in node.inputs)
+    for value, count in reads.items():
+        host = made_by(value, kernel_call)
+        if host and host.attributes.get("epilogue") and (count, value.type) == (value.uses, result.type):
+            if len(host.outputs) > 1:
+                continue
+            inputs, steps = chain.program(hosted=value)
+            words = host.attributes["parameters"] + tuple(chains.encode(steps, len(inputs))[0])
+            fused = extended(host, host.inputs + inputs, words, chains.describe(steps))
+            if fused.node:
+                fused.node.attributes["epilogue"] = False
+            return fused
+    inputs, steps = chain.program()
+    return chains.chain([_spread(value, result) for value in inputs], steps, result.type)
+
+
+def fuse(graph: Graph) -> None:
+    rewrite(graph, move_into_registers)
+    prune(graph)
+    rewrite(graph, _multiply_add)
+    prune(graph)
+    roots: dict[Node, Chain] = {}
+    for each in graph.graphs():
+        count_uses(each)
+        positions = {node: position for position, node in enumerate(each.nodes)}
+        taken: set[Node] = set()
+        for node in reversed(each.nodes):
+            if node.op is step and node not in taken:
+                roots[node] = _grow(node, positions)
+                taken.update(roots[node].nodes)
+    rewrite(graph, lambda node: _build(roots[node]) if node in roots else None)

@@ -1,0 +1,170 @@
+"""Turns float products of dequantised operands into integer ones, and moves quantisation into and out of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bbrt.chain_functions import Function
+from bbrt.compiler.ir.building import Primitive, made_by
+from bbrt.compiler.ir.constants import constant, scalar_of
+from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, UINT8, bit_width, element_of
+from bbrt.compiler.ir.graph import Node, Value
+from bbrt.compiler.optimize.patterns.weights import per_channel
+from bbrt.compiler.optimize.rewriting import either_order, rule
+from bbrt.compiler.primitives.block_quantized import WORD_BITS, packed_fields, times_blocks
+from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolved
+from bbrt.compiler.primitives.elementwise import cast, clip, mapped
+from bbrt.compiler.primitives.indexing import gathered
+from bbrt.compiler.primitives.integer_convolution import byte_convolved
+from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
+from bbrt.compiler.primitives.origins import halves_of, origin_of
+from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense, stays_narrow
+from bbrt.compiler.primitives.quantization import dequantize, dequantized, limits, quantized, steps_of
+from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
+
+BYTE_PRODUCTS = (byte_dense, byte_convolved)
+MAX_DEPTH = 2**31 // 255**2  # a deeper sum could overflow int32, where the float product would not
+
+
+def _under_views(value: Value, *more: Primitive) -> tuple[Value, Callable[[Value], Value]]:
+    """What `value` is a view of, by transposes, reshapes and `more`, and a function that takes the same view."""
+    nodes: list[Node] = []
+    while value.node and value.node.op in (transposed, reshaped, *more):
+        nodes.append(value.node)
+        value = value.node.inputs[0]
+
+    def view(other: Value) -> Value:
+        for node in reversed(nodes):
+            other = node.op(other, **node.attributes)
+        return other
+
+    return value, view
+
+
+def _scalar(value: Value) -> Value:
+    return reshape(_under_views(value)[0], ())
+
+
+def _per_tensor(value: Value, op: Primitive) -> tuple[Value, Value, Value] | None:
+    """The tensor, scale and zero point from which `op` made `value`, if there is one scale for all of it."""
+    source, view = _under_views(value, sliced)
+    node = made_by(source, op)
+    if not node or any(parameter.size != 1 for parameter in node.inputs[1:]):
+        return None
+    return view(node.inputs[0]), _scalar(node.inputs[1]), _scalar(node.inputs[2])
+
+
+@rule(dense, convolved)
+def integer_product(node: Node) -> Value | None:
+    x, weights, bias = node.inputs
+    if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > KERNEL_AXES + 2):
+        return None
+    origin = origin_of(weights)
+    if not origin or origin.scales.size != origin.scales.shape[-1] or origin.scales.size not in (1, weights.shape[-1]):
+        return None
+    parts = _per_tensor(x, dequantized)
+    if not parts or parts[0].element not in (INT8, UINT8) or not 0 < weights.size <= MAX_DEPTH * weights.shape[-1]:  # type: ignore[operator]
+        return None
+    integers, scale, zero = parts
+    op, windows = (byte_dense, {}) if node.op is dense else (byte_convolved, {"windows": node.attributes["windows"]})
+    sums = byte_sums(op, integers, zero, origin.integers, origin.zeros.reshape(-1), **windows)
+    return cast(sums, FLOAT32) * (scale * constant(origin.scales.reshape(-1))) + bias
+
+
+@rule(dense)
+def compressed_product(node: Node) -> Value | None:
+    x, weights, bias = node.inputs
+    origin = origin_of(weights)
+    if not origin or origin.integers.size < MIN_COMPRESSED_WEIGHTS or not np.isfinite(origin.scales).all():
+        return None
+    element, (depth, columns), block = element_of(origin.integers.dtype), origin.integers.shape, origin.blocks[0]
+    bits, lowest = bit_width(element), limits(element)[0]
+    if block >= depth:
+        block += -block % (WORD_BITS // bits)
+    if block * bits % WORD_BITS or origin.scales.shape[1] not in (1, columns):
+        return None
+    fields = packed_fields((origin.integers.T.astype(np.int16) - lowest).astype(np.uint8), bits, block)
+    scales, zeros = (np.broadcast_to(each.T, fields.shape[:2]) for each in (origin.scales, origin.zeros - lowest))
+    return times_blocks(x, fields, bits, scales, zeros, bias)
+
+
+@rule(dense)
+def float16_product(node: Node) -> Value | None:
+    x, weights, bias = node.inputs
+    halves = halves_of(weights)
+    return dense(x, halves, bias) if halves and stays_narrow(halves) else None
+
+
+@rule(gathered)
+def gathering_first(node: Node) -> Value | None:
+    """A quantised table stays small if only the rows that are picked are dequantised."""
+    table, indices = node.inputs
+    origin = origin_of(table)
+    if not origin or origin.scales.size != 1:
+        return None
+    picked = gathered(constant(origin.integers), indices, **node.attributes)
+    return dequantize(picked, constant(origin.scales.reshape(())), constant(origin.zeros.reshape(())))
+
+
+@rule(quantized)
+def quantizing_again(node: Node) -> Value | None:
+    """Quantisers put a pair of conversions around each operator, even one that only moves elements."""
+    x, scale, zero = node.inputs
+    parts = _per_tensor(x, dequantized)
+    if not parts or parts[0].type != node.output.type or not 1e-30 < (scalar_of(scale) or 0) < 1e30:
+        return None
+    same = scalar_of(parts[1]) == scalar_of(scale) and scalar_of(parts[2]) == scalar_of(zero) is not None
+    return parts[0] if same else None
+
+
+@rule(dequantized, after_layouts=True)
+def staying_in_floats(node: Node) -> Value | None:
+    """Quantising and then dequantising only rounds and clips."""
+    integers, scale, zero = node.inputs
+    maker = made_by(integers, quantized)
+    if not maker or (point := scalar_of(zero)) is None or scalar_of(maker.inputs[2]) != point:
+        return None
+    lowest, highest = limits(integers.element)
+    return clip(steps_of(*maker.inputs[:2]), lowest - point, highest - point) * scale + 0  # integers have no -0
+
+
+@rule(byte_words, after_layouts=True)
+def quantizing_into_words(node: Node) -> Value | None:
+    parts = _per_tensor(node.inputs[0], quantized)
+    return parts and quantized_words(parts[0], parts[1], unsigned_zero(parts[2], node.inputs[0].element))
+
+
+def _as_scales(factor: Value) -> tuple[Value, Value] | None:
+    """`factor` as a scalar times constants that vary only along the last axis."""
+    if (scales := per_channel(factor)) is not None:
+        return constant(1, FLOAT32), scales
+    source = _under_views(factor)[0]
+    for scalar, vector in either_order(source, Function.MULTIPLY) if factor.size == factor.shape[-1] else ():
+        if scalar.size == 1 and vector.constant is not None and source.size in (1, *source.shape):
+            return _scalar(scalar), reshape(vector, (vector.size,))
+    return (_scalar(factor), constant(1, FLOAT32)) if factor.size == 1 else None
+
+
+@rule(mapped, after_layouts=True)
+def rescaling(node: Node) -> Value | None:
+    """Folds in what follows a byte product's sums: an integer bias, a cast to float32 and a scale."""
+    function = node.attributes["function"]
+    for position, y in enumerate(node.inputs):
+        maker = y.node
+        if not maker or maker.op not in BYTE_PRODUCTS or y.uses > 1 or y.shape != node.output.shape:
+            continue
+        words, weights, bias, scales, starts, scale, zero = maker.inputs
+        other = node.inputs[-1 - position]
+        if function == Function.ADD and y.element == INT32 and (vector := per_channel(other)):
+            starts += vector
+        elif function == Function.MULTIPLY and y.element == FLOAT32 and (factors := _as_scales(other)):
+            if (scalar_of(scale), scalar_of(scales), scalar_of(bias)) != (1, 1, 0):
+                continue
+            scale, scales = factors[0], scales * factors[1]
+        elif function != Function.CAST or (y.element, node.output.element) != (INT32, FLOAT32):
+            continue
+        attributes = maker.attributes | {"element": node.output.element}
+        return maker.op(words, weights, bias, scales, starts, scale, zero, **attributes)
+    return None

@@ -1,0 +1,1 @@
+"""What a .bbrt keeps beside its op list, so that it can be compiled again."""

@@ -1,0 +1,110 @@
+"""Keeps a model's ONNX graph beside its program, without a second copy of its weights.
+
+The graph is kept as `reading` leaves it, with its large tensors as blocks. A block is stored as the constant that
+equals it, or as a recipe that has been tried and rebuilds it, or else as it is. docs/format.md has the details.
+"""
+
+from __future__ import annotations
+
+import gc
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from bbrt.compiler import Options, compile_program
+from bbrt.compiler.frontend.reading import Source
+from bbrt.compiler.frontend.reading import read_model as read_model
+from bbrt.compiler.frontend.slots import fill_slots as fill_slots
+from bbrt.compiler.saving.recipes import CopyLog, Extents, follow, owner_of
+from bbrt.program import Program
+from bbrt.runtime.encoding import decode, encode
+from bbrt.runtime.file import File, Origin, bytes_of, join
+from bbrt.runtime.mapping import evict, map_open_file
+
+SPILLED_BYTES = 1 << 20  # from here up, originals wait for `save` in a temporary file and not in memory
+COLLECTED_BYTES = 1 << 23  # from here up, freeing the compiler's copies at once is worth a garbage collection
+_PIECE_BYTES = 1 << 18  # compared at a time
+_BAD_DATA = (ValueError, TypeError, LookupError, OverflowError)
+
+
+def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    pieces = [slice(start, start + _PIECE_BYTES) for start in range(0, len(a), _PIECE_BYTES)]
+    return len(a) == len(b) and all(a[piece].tobytes() == b[piece].tobytes() for piece in pieces)
+
+
+def _sample(data: np.ndarray) -> tuple[int, bytes]:
+    return len(data), data[:64].tobytes()
+
+
+def compile_with_origin(source: Source, options: dict[str, Any]) -> tuple[Program, Origin]:
+    """Both may still view the source's memory."""
+    graph, log = source.proto.SerializeToString(), CopyLog(source.blocks)
+    with log.recording():
+        program = compile_program(source, Options(**options))
+    if sum(map(len, source.blocks)) >= COLLECTED_BYTES:
+        gc.collect()  # graphs are full of cycles
+    constants = [bytes_of(constant) for constant in program.constants]
+    extents, by_sample = Extents(constants), {_sample(constant): index for index, constant in enumerate(constants)}
+    originals: list[np.ndarray] = []
+
+    def describe(number: int, block: np.ndarray) -> tuple[Any, ...]:
+        index = by_sample.get(_sample(block))
+        if index is not None and _are_equal(block, constants[index]):
+            return "constant", index
+        temporaries, steps = log.recipe(number, extents)
+        with suppress(*_BAD_DATA):
+            if steps and _are_equal(block, follow(len(block), temporaries, steps, constants)):
+                return "recipe", len(block), temporaries, steps
+        originals.append(block)
+        return "original", len(originals) - 1
+
+    blocks = []
+    for number, block in enumerate(source.blocks):
+        blocks.append(describe(number, block))
+        evict(block)
+    return program, Origin(encode({"options": options, "graph": graph, "blocks": blocks}), originals)
+
+
+def _set_aside(originals: list[np.ndarray], may_use_disk: bool) -> list[np.ndarray]:
+    ends = np.cumsum([len(block) for block in originals]).tolist()
+    if may_use_disk and ends and ends[-1] >= SPILLED_BYTES:
+        with suppress(OSError), tempfile.TemporaryFile() as file:
+            for block in originals:
+                file.write(block.data)
+                evict(block)
+            file.flush()
+            return np.split(map_open_file(file.fileno()), ends[:-1])
+    return [block.copy() for block in originals]
+
+
+def detach(source: Source, program: Program, origin: Origin, may_use_disk: bool) -> tuple[Program, Origin]:
+    """Copies whatever still views the source, which may be overwritten and should not be kept alive."""
+    borrowed = {id(owner_of(block)) for block in source.blocks}
+    constants = [
+        join([constant]).view(constant.dtype).reshape(constant.shape)
+        if id(owner_of(constant)) in borrowed
+        else constant
+        for constant in program.constants
+    ]
+    return program._replace(constants=constants), Origin(origin.description, _set_aside(origin.originals, may_use_disk))
+
+
+def recover(saved: File) -> Source:
+    """The graph that a file was compiled from."""
+    saved.verify()
+    stored = {"constant": saved.constants, "original": saved.origin.originals}
+    try:
+        description = decode(saved.origin.description)
+        blocks = [
+            follow(details[0], details[1], details[2], saved.constants)
+            if kind == "recipe"
+            else stored[kind][details[0]]
+            for kind, *details in description["blocks"]
+        ]
+        return Source(ModelProto.FromString(description["graph"]), blocks)
+    except (*_BAD_DATA, DecodeError, MemoryError) as error:
+        raise saved.damaged(f"its graph cannot be rebuilt: {error}") from None

@@ -1,0 +1,79 @@
+"""Compiles formulas to the integer program that `bind` runs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import ChainMap
+from collections.abc import Hashable
+from typing import Any
+
+from bbrt.compiler.ir import dims
+from bbrt.compiler.ir.dims import Atom, Dim, Symbol
+from bbrt.errors import ModelError
+from bbrt.program import STEP_OPERATIONS
+
+_FOLDED: dict[str, Any] = {"add": operator.add, "multiply": operator.mul, "max": max}
+
+
+class Registers:
+    def __init__(self) -> None:
+        self.values: list[int] = []
+        self.steps: list[tuple[int, ...]] = []
+        self.computed: ChainMap[Hashable, int] = ChainMap()  # by steps that have certainly run before this point
+        self._constants: dict[int, int] = {}
+        self._fixed: set[int] = set()
+        self._symbols: dict[Symbol, int] = {}
+
+    def _new(self, value: int = 0) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def constant(self, value: int) -> int:
+        if value not in self._constants:
+            if not -dims.LARGEST - 1 <= value <= dims.LARGEST:
+                raise ModelError(f"the size {value} does not fit 64 bits")
+            self._constants[value] = self._new(value)
+            self._fixed.add(self._constants[value])
+        return self._constants[value]
+
+    def symbol(self, symbol: Symbol) -> int:
+        if symbol not in self._symbols:
+            self._symbols[symbol] = self._new()
+        return self._symbols[symbol]
+
+    def apply(self, operation: str, a: int, b: int, c: int = 0) -> int:
+        """The register that holds an operation's result on other registers."""
+        if operation in _FOLDED:
+            if a in self._fixed and b in self._fixed:
+                return self.constant(_FOLDED[operation](self.values[a], self.values[b]))
+            identity = self._constants.get(int(operation == "multiply")) if operation != "max" else None
+            if identity in (a, b):
+                return b if a == identity else a
+        key = (operation, a, b, c)
+        if key not in self.computed:
+            self.computed[key] = self._new()
+            self.steps.append((STEP_OPERATIONS.index(operation), self.computed[key], a, b, c))
+        return self.computed[key]
+
+    def combine(self, operation: str, registers: list[int]) -> int:
+        return functools.reduce(functools.partial(self.apply, operation), registers)
+
+    def _of_atom(self, atom: Atom) -> int:
+        if isinstance(atom, Symbol):
+            return self.symbol(atom)
+        arguments = [self.of(argument) for argument in atom.arguments]
+        return (
+            self.apply("select", *arguments) if atom.operation == "select" else self.combine(atom.operation, arguments)
+        )
+
+    def of(self, size: Dim) -> int:
+        if not isinstance(size, dims.Formula):
+            return self.constant(int(size))
+        if size not in self.computed:
+            terms = [
+                self.combine("multiply", [*map(self._of_atom, atoms), self.constant(factor)])
+                for atoms, factor in size.terms
+            ]
+            self.computed[size] = self.combine("add", terms)
+        return self.computed[size]

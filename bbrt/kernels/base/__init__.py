@@ -1,0 +1,1 @@
+"""The kernel interface, vectors and maths."""

@@ -1,4 +1,0 @@
-from bbrt.kernels.tile cimport Chunk, Product
-
-
-cdef void run_bfloats(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil

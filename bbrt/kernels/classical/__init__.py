@@ -1,0 +1,1 @@
+"""Trees, support vector machines and lookups."""

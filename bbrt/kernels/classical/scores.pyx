@@ -1,0 +1,141 @@
+"""The last step of a classical model: its post-transform, and for a classifier the best label."""
+from libc cimport math
+from libc.stdint cimport int64_t
+from libc.string cimport memmove
+
+from bbrt._kernels cimport register
+cimport bbrt.kernels.base.maths as maths
+from bbrt.kernels.base.kernel cimport (
+    FLOAT32, Call, Failure, ceiling_divide, floats, int64s, mismatch, real_parameter, same_shape,
+)
+from bbrt.kernels.base.simd cimport LANES, load_part, store_part
+
+
+cdef enum:  # as ONNX numbers them
+    NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO, PROBIT
+
+cdef enum:
+    TASK_ROWS = 64
+
+ctypedef fused real:
+    float
+    double
+
+
+cdef inline void exponentiate(real* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t index, lanes
+    if real is float:
+        for index in range(ceiling_divide(count, LANES)):
+            lanes = min(<Py_ssize_t>LANES, count - index * LANES)
+            store_part(values + index * LANES, maths.exp(load_part(values + index * LANES, lanes)), lanes)
+    else:
+        for index in range(count):
+            values[index] = math.exp(values[index])
+
+
+cdef double probit(double probability) noexcept nogil:
+    """Winitzki's approximation, within 0.2%: the one that ONNX's reference and other runtimes agree on."""
+    cdef double centred = 2 * probability - 1
+    cdef double logarithm = math.log((1 - centred) * (1 + centred))
+    cdef double middle = 2 / (math.M_PI * 0.147) + logarithm / 2
+    return math.copysign(math.sqrt(2 * (math.sqrt(middle * middle - logarithm / 0.147) - middle)), centred)
+
+
+cdef void softmax(real* values, Py_ssize_t rows, Py_ssize_t width, bint keeps_zeros) noexcept nogil:
+    cdef Py_ssize_t row, index
+    cdef real largest, total
+    for row in range(rows):
+        largest = -math.INFINITY
+        for index in range(row * width, (row + 1) * width):
+            if keeps_zeros and math.fabs(values[index]) <= 1e-7:
+                values[index] = -math.INFINITY
+            largest = max(largest, values[index])
+        if keeps_zeros and largest == -math.INFINITY:
+            largest = 0
+        for index in range(row * width, (row + 1) * width):
+            values[index] -= largest
+    exponentiate(values, rows * width)
+    for row in range(rows):
+        total = 0
+        for index in range(row * width, (row + 1) * width):
+            total += values[index]
+        for index in range(row * width, (row + 1) * width):
+            values[index] = values[index] / total if total != 0 else <real>1 / width
+
+
+cdef void transform(real* values, Py_ssize_t rows, Py_ssize_t width, int64_t kind) noexcept nogil:
+    cdef Py_ssize_t index
+    if kind == LOGISTIC:
+        for index in range(rows * width):
+            values[index] = -values[index]
+        exponentiate(values, rows * width)
+        for index in range(rows * width):
+            values[index] = <real>1 / (<real>1 + values[index])
+    elif kind == PROBIT:
+        for index in range(rows * width):
+            values[index] = <real>probit(values[index])
+    elif kind != NONE:
+        softmax(values, rows, width, kind == SOFTMAX_ZERO)
+
+
+cdef Failure plan_rows(Call* call) noexcept nogil:
+    call.tasks = ceiling_divide(call.operands.shape[0], TASK_ROWS) if call.operands.size else 0
+    call.nanoseconds = 20 + 2.0 * call.operands.size
+    return NULL if NONE <= call.parameters[0] <= PROBIT else mismatch()
+
+
+cdef Failure prepare_transform(Call* call) noexcept nogil:
+    return plan_rows(call) if same_shape(call.operands, call.outputs) else mismatch()
+
+
+cdef Failure run_transform(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef Py_ssize_t width = call.outputs.shape[1], row_bytes = width * call.outputs.itemsize, task, rows
+    cdef char* values
+    for task in range(begin, end):
+        rows = min(<Py_ssize_t>TASK_ROWS, call.outputs.shape[0] - task * TASK_ROWS)
+        values = call.outputs.data + task * TASK_ROWS * row_bytes
+        memmove(values, call.operands.data + task * TASK_ROWS * row_bytes, rows * row_bytes)
+        if call.outputs.type == FLOAT32:
+            transform(<float*>values, rows, width, call.parameters[0])
+        else:
+            transform(<double*>values, rows, width, call.parameters[0])
+    return NULL
+
+
+cdef Failure prepare_classify(Call* call) noexcept nogil:
+    """One score `s` for two labels stands for the pair (total - s, s), where the total is the second parameter."""
+    cdef Py_ssize_t rows = call.operands.shape[0], width = call.operands.shape[1], classes = call.operands[1].size
+    if (classes == 0 or width != classes and (width != 1 or classes != 2) or call.outputs.size != rows
+            or call.outputs.type != call.operands[1].type or call.outputs[1].shape[0] != rows
+            or call.outputs[1].shape[1] != classes):
+        return mismatch()
+    return plan_rows(call)
+
+
+cdef Failure run_classify(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef float[::1] raw = floats(call.operands), scores = floats(&call.outputs[1])
+    cdef int64_t[::1] labels = int64s(&call.operands[1]), chosen = int64s(call.outputs)
+    cdef Py_ssize_t width = call.operands.shape[1], classes = labels.shape[0], task, first, last, row, index, best
+    cdef float total = <float>real_parameter(call, 1), score, largest
+    for task in range(begin, end):
+        first, last = task * TASK_ROWS, min((task + 1) * TASK_ROWS, chosen.shape[0])
+        if width != classes:
+            for row in range(first, last):
+                score = raw[row]
+                scores[2 * row], scores[2 * row + 1] = total - score, score
+                chosen[row] = labels[<Py_ssize_t>(score + score > total)]
+        else:
+            for row in range(first, last):
+                best, largest = 0, raw[row * width]
+                for index in range(width):
+                    score = scores[row * width + index] = raw[row * width + index]
+                    best = index if score > largest else best
+                    largest = max(largest, score)
+                chosen[row] = labels[best]
+        transform(&scores[first * classes], last - first, classes, call.parameters[0])
+    return NULL
+
+
+register("scores.transform", prepare_transform, run_transform, 0, "float32|float64:dense:2 -> same:dense:2", 1)
+register("scores.classify", prepare_classify, run_classify, 0,
+         "float32:dense:2 int64|string:dense:1 -> int64|string:dense:1 float32:dense:2", 2)

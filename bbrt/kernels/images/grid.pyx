@@ -1,0 +1,181 @@
+"""Interpolates x [batch, sizes..., channels] at points [batch, count, axes], giving [batch, count, channels].
+
+A point's coordinates go from the last axis of the image to the first.
+"""
+from libc.math cimport floor, fmod, rint
+from libc.stdint cimport INT32_MAX, int64_t
+
+from bbrt._kernels cimport register
+from bbrt.kernels.images.blend cimport CUBIC, LINEAR, NEAREST, Tap, blend, cubic_weight, fill, real
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, mismatch, row_stride_of
+
+
+MODES = ("nearest", "linear", "cubic")
+PADDINGS = ("zeros", "border", "reflection")
+UNITS = ("edges", "centers", "pixels")  # -1 and 1 are the outer edges, or the outer pixels' centres; or no scaling
+
+cdef enum:
+    ZEROS, BORDER, REFLECTION
+
+cdef enum:
+    EDGES, CENTERS, PIXELS
+
+cdef enum:
+    MODE, PADDING, UNIT, PARAMETERS
+
+cdef enum:
+    MAX_TAP_BITS = 16
+    TASK_ELEMENTS = 8192
+
+cdef struct Grid:
+    Py_ssize_t points
+    Py_ssize_t task_points
+    Py_ssize_t target_stride
+    Chain chain
+
+
+cdef Failure prepare(Call* call) noexcept nogil:
+    cdef Grid* plan = <Grid*>call.plan
+    cdef const Operand* x = call.operands
+    cdef const Operand* points = &call.operands[1]
+    cdef const Operand* y = call.outputs
+    cdef int axis, axes = x.rank - 2
+    cdef int64_t mode = call.parameters[MODE]
+    if (axes < 1 or points.shape[2] != axes or not x.shape[0] == points.shape[0] == y.shape[0]
+            or y.shape[1] != points.shape[1] or y.shape[2] != x.shape[axes + 1] or not NEAREST <= mode <= CUBIC):
+        return mismatch()
+    if y.size and x.size == 0:
+        return "an empty image cannot be sampled"
+    if mode * axes > MAX_TAP_BITS:
+        return "the image has too many axes to interpolate"
+    for axis in range(axes):
+        if x.shape[axis + 1] > INT32_MAX:
+            return mismatch()
+    plan.points, plan.target_stride = y.shape[0] * y.shape[1] if y.size else 0, row_stride_of(y)
+    plan.task_points = ceiling_divide(TASK_ELEMENTS, y.shape[2] + 16)
+    call.tasks = ceiling_divide(plan.points, plan.task_points)
+    call.scratch_bytes = sizeof(Tap) << mode * axes
+    call.flops = 2.0 * y.size * (1 << mode * axes)
+    call.nanoseconds = 20 + call.flops / 30 + 8.0 * plan.points
+    return prepare_chain(&plan.chain, call, 2, PARAMETERS)
+
+
+cdef int taps_at_edge(Tap* taps, double x, Py_ssize_t length, int mode, const int64_t* parameters) noexcept nogil:
+    """The taps along one axis, by index, where some may lie outside it. Those that would read zeros are left out."""
+    cdef int64_t padding = parameters[PADDING]
+    cdef bint on_centers = parameters[UNIT] == CENTERS
+    cdef double margin = 0 if on_centers else 0.5
+    cdef Py_ssize_t index, period = max(2 * length - 2 * on_centers, 1)
+    cdef int tap, count = 1 << mode, kept = 0
+    if padding == REFLECTION:
+        x = fmod(x, 2 * period) if x - x == 0 else 0  # an even shift, so that ties still round to the same side
+    elif padding == BORDER and not -margin <= x <= length - 1 + margin:
+        x = length - 1 if x > 0 else 0
+    elif not -3 < x < length + 2:
+        return 0
+    taps_around(taps, x, mode)
+    for tap in range(count):
+        index = taps[tap].offset
+        if padding == REFLECTION:
+            index = (index % period + period) % period
+            index = index if index < length else period - index - (not on_centers)
+        elif padding == BORDER:
+            index = min(max(index, 0), length - 1)
+        if 0 <= index < length:
+            taps[kept] = Tap(index, taps[tap].weight)
+            kept += 1
+    return kept
+
+
+cdef inline void taps_around(Tap* taps, double x, int mode) noexcept nogil:
+    cdef double left = rint(x) if mode == NEAREST else floor(x)
+    cdef int tap
+    if mode == NEAREST:
+        taps[0] = Tap(<Py_ssize_t>left, 1)
+    elif mode == LINEAR:
+        taps[0], taps[1] = Tap(<Py_ssize_t>left, 1 - (x - left)), Tap(<Py_ssize_t>left + 1, x - left)
+    else:
+        for tap in range(4):
+            taps[tap] = Tap(<Py_ssize_t>left + tap - 1, cubic_weight(left + tap - 1 - x, -0.75))
+
+
+cdef inline real in_pixels(real x, Py_ssize_t length, int64_t unit) noexcept nogil:
+    cdef real one = 1, half = 0.5, size = length
+    if unit == PIXELS:
+        return x
+    return (x + one) * half * (size - one) if unit == CENTERS else ((x + one) * size - one) * half
+
+
+cdef inline void sample_point(real* target, const real* image, const real* point, const Call* call, Tap* taps, int axes,
+                              int mode) noexcept nogil:
+    cdef const Operand* x = call.operands
+    cdef Py_ssize_t length, tap, count = 1, channels = x.shape[axes + 1]
+    cdef Tap along[4]
+    cdef int axis, step, steps
+    cdef double coordinate
+    taps[0] = Tap(0, 1)
+    for axis in range(axes):
+        length = x.shape[axes - axis]
+        coordinate = in_pixels(<real>point[axis * call.operands[1].strides[2]], length, call.parameters[UNIT])
+        steps = 1 << mode
+        if (mode == CUBIC) <= coordinate < length - 1 - (mode == CUBIC):
+            taps_around(along, coordinate, mode)
+        else:
+            steps = taps_at_edge(along, coordinate, length, mode, call.parameters)
+            if steps == 0:
+                fill(target, <real>0, channels)
+                return
+            for step in range(steps, 1 << mode):  # a fixed count of taps lets the loops below unroll
+                along[step] = Tap(along[0].offset, 0)
+        for step in range((1 << mode) - 1, -1, -1):
+            for tap in range(count):
+                taps[step * count + tap] = Tap(taps[tap].offset + along[step].offset * x.strides[axes - axis],
+                                               taps[tap].weight * along[step].weight)
+        count <<= mode
+    blend(target, image, taps, count, channels, False)
+
+
+cdef void sample_points(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, Tap* taps) noexcept nogil:
+    cdef const Grid* plan = <Grid*>call.plan
+    cdef const Operand* grid = &call.operands[1]
+    cdef real[::1] points = borrow(<real*>grid.data, grid.span)
+    cdef Py_ssize_t number, batch = begin // grid.shape[1], position = begin % grid.shape[1]
+    cdef int axes = grid.shape[2], mode = call.parameters[MODE]
+    cdef const real* image
+    cdef const real* point
+    cdef Tap corners[4]
+    for number in range(begin, end):
+        image = <real*>call.operands.data + batch * call.operands.strides[0]
+        point = &points[batch * grid.strides[0] + position * grid.strides[1]]
+        if axes == 2 and mode == LINEAR:
+            sample_point(y + number * plan.target_stride, image, point, call, corners, 2, LINEAR)
+        elif axes == 2 and mode == NEAREST:
+            sample_point(y + number * plan.target_stride, image, point, call, corners, 2, NEAREST)
+        else:
+            sample_point(y + number * plan.target_stride, image, point, call, taps, axes, mode)
+        position += 1
+        if position == grid.shape[1]:
+            batch, position = batch + 1, 0
+
+
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Grid* plan = <Grid*>call.plan
+    cdef Py_ssize_t task, first, last, channels = call.outputs.shape[2]
+    cdef Workspace workspace
+    cdef Failure failure
+    clear(&workspace)
+    for task in range(begin, end):
+        first, last = task * plan.task_points, min((task + 1) * plan.task_points, plan.points)
+        if call.operands.type == FLOAT32:
+            sample_points(<float*>call.outputs.data, call, first, last, <Tap*>scratch)
+        else:
+            sample_points(<double*>call.outputs.data, call, first, last, <Tap*>scratch)
+        failure = run_chain(&plan.chain, call, &workspace, first * channels, last * channels)
+        if failure != NULL:
+            return failure
+    return NULL
+
+
+register("grid.sample", prepare, run, sizeof(Grid),
+         "float32|float64:rows same:strided:3 ... -> same:matrix:3", PARAMETERS)

@@ -1,0 +1,362 @@
+"""Separable resampling of two neighbouring axes: [..., height, width, channels], or [..., height, width].
+
+`resize.taps` turns a mode into a table per axis, of which positions each output blends and with what weights, and
+`resize.images` applies two such tables. Channels-first images are the case of one channel. Each source row is resampled
+along its width once, into a ring of rows that the height's taps then blend.
+"""
+from libc.math cimport ceil, fabs, floor
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+
+from bbrt._kernels cimport register
+from bbrt.kernels.images.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, real
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt.kernels.base.kernel cimport (
+    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch, real_parameter,
+    row_stride_of, same_shape,
+)
+from bbrt.kernels.base.simd cimport LANES, bits_of, load, load_part, shuffle, store, store_part, vf
+
+
+MODES = ("nearest", "linear", "cubic")
+TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+              "tf_half_pixel_for_nn", "tf_crop_and_resize")
+ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "by_direction")
+
+cdef enum:
+    HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NEAREST, CROP
+
+cdef enum:
+    PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BY_DIRECTION
+
+cdef enum:  # the parameters of `resize.taps`
+    LENGTH, NUMERATOR, DENOMINATOR, MODE, TRANSFORM, ROUNDING, ANTIALIAS, EXCLUDE_OUTSIDE, CUBIC_A, TAPS_PARAMETERS
+
+cdef enum:
+    TASK_POSITIONS = 4096
+    TASK_ELEMENTS = 16384
+    FEW_CHANNELS = 8  # below this, a vector spans several pixels
+    EXACT_HALVES = 1 << 22  # float32 holds every multiple of a half up to here
+
+
+cdef Failure prepare_taps(Call* call) noexcept nogil:
+    """(factor, crop) -> (indices, weights, outside). The scale is factor * NUMERATOR / DENOMINATOR."""
+    cdef Py_ssize_t count = call.outputs.shape[0]
+    if (call.operands[0].size != 1 or call.operands[1].size != 2 or not same_shape(call.outputs, &call.outputs[1])
+            or call.outputs[2].size != count or call.outputs.shape[1] < 1):
+        return mismatch()
+    if count and not 0 < call.parameters[LENGTH] <= INT32_MAX:
+        return "an empty axis cannot be resized to one that has elements"
+    call.tasks = ceiling_divide(count, TASK_POSITIONS)
+    call.nanoseconds = 20 + 4 * call.outputs.size
+    return NULL
+
+
+cdef inline double source_coordinate(const Call* call, Py_ssize_t position) noexcept nogil:
+    """Divides last, so that a position exactly between two pixels comes out exactly."""
+    cdef int64_t transform = call.parameters[TRANSFORM]
+    cdef double length = call.parameters[LENGTH], count = call.outputs.shape[0], factor = floats(call.operands)[0]
+    cdef double numerator = factor * call.parameters[NUMERATOR], denominator = call.parameters[DENOMINATOR], x
+    cdef const double* crop = <double*>call.operands[1].data
+    if transform == CROP:
+        if count == 1:
+            return 0.5 * (crop[0] + crop[1]) * (length - 1)
+        return (crop[0] * (count - 1 - position) + crop[1] * position) * (length - 1) / (count - 1)
+    if count == 1 and transform in (ALIGN_CORNERS, PYTORCH_HALF_PIXEL):
+        return 0
+    if transform == ALIGN_CORNERS:
+        return position * (length - 1) / (count - 1)
+    if transform == SYMMETRIC:
+        return (position + 0.5 - count / 2) * denominator / numerator + (length - 1) / 2
+    x = (position + (0 if transform == ASYMMETRIC else 0.5)) * denominator / numerator
+    if factor != 1 and call.parameters[MODE] == NEAREST and x < EXACT_HALVES:
+        x = <float>x  # the factor is a rounded float32: a third must still pick every third pixel
+    return x if transform in (ASYMMETRIC, HALF_PIXEL_FOR_NEAREST) else x - 0.5
+
+
+cdef inline double nearest(double x, int64_t rounding, double scale) noexcept nogil:
+    if rounding == PREFER_FLOOR:
+        return ceil(x - 0.5)
+    if rounding == PREFER_CEIL:
+        return floor(x + 0.5)
+    return ceil(x) if rounding == CEIL or rounding == BY_DIRECTION and scale < 1 else floor(x)
+
+
+cdef inline int64_t clamp_index(double x, double length) noexcept nogil:
+    return <int64_t>min(x, length - 1) if x > 0 else 0
+
+
+cdef Failure run_taps(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const int64_t* parameters = call.parameters
+    cdef int64_t[::1] indices = int64s(call.outputs)
+    cdef double[::1] weights = borrow(<double*>call.outputs[1].data, call.outputs[1].span)
+    cdef uint8_t[::1] outside = borrow(<uint8_t*>call.outputs[2].data, call.outputs[2].span)
+    cdef Py_ssize_t position, tap, taps = call.outputs.shape[1]
+    cdef double length = parameters[LENGTH], x, first, distance, weight, total
+    cdef double scale = <double>floats(call.operands)[0] * parameters[NUMERATOR] / parameters[DENOMINATOR]
+    cdef double squeeze = min(scale, 1.0) if parameters[ANTIALIAS] else 1.0
+    cdef double reach = (2 if parameters[MODE] == CUBIC else 1) / squeeze
+    if not scale > 0:
+        return "scales must be greater than 0"
+    for position in range(begin * TASK_POSITIONS, min(end * TASK_POSITIONS, call.outputs.shape[0])):
+        x = source_coordinate(call, position)
+        outside[position] = not 0 <= x <= length - 1
+        first = nearest(x, parameters[ROUNDING], scale) if parameters[MODE] == NEAREST else floor(x - reach) + 1
+        total = 0
+        for tap in range(taps):
+            distance = (first + tap - x) * squeeze
+            if parameters[MODE] == NEAREST:
+                weight = 1
+            elif parameters[EXCLUDE_OUTSIDE] and not 0 <= first + tap < length:
+                weight = 0
+            elif parameters[MODE] == CUBIC:
+                weight = cubic_weight(distance, real_parameter(call, CUBIC_A))
+            else:
+                weight = max(1 - fabs(distance), 0.0)
+            # An unused tap stays at home, or a NaN beside it would leak in.
+            indices[position * taps + tap] = clamp_index(first + tap if weight else x + 0.5, length)
+            weights[position * taps + tap] = weight
+            total += weight
+        if total != 0 and (parameters[ANTIALIAS] or parameters[EXCLUDE_OUTSIDE]):
+            for tap in range(taps):
+                weights[position * taps + tap] /= total
+    return NULL
+
+
+cdef struct Axis:
+    Py_ssize_t length  # in the source
+    Py_ssize_t count   # in the result
+    Py_ssize_t taps
+
+cdef struct Resize:
+    Axis down
+    Axis across
+    Py_ssize_t channels
+    Py_ssize_t source_stride  # between pixels
+    Py_ssize_t target_stride
+    Py_ssize_t source_row_stride
+    Py_ssize_t target_row_stride
+    Py_ssize_t row_size       # of a dense row of the result
+    Py_ssize_t rows
+    Py_ssize_t task_rows
+    bint shuffles
+    Py_ssize_t table_at       # where things lie in scratch, in bytes; the ring comes first
+    Py_ssize_t taps_at
+    Chain chain
+
+cdef struct Shuffle:  # one tap of one vector of a row
+    int32_t lanes[LANES]  # counted from `start`
+    float weights[LANES]
+    int32_t start
+    int32_t is_near       # whether every lane lies in the two vectors from `start`
+
+
+cdef bint read_axis(Axis* axis, const Call* call, int position, int table) noexcept nogil:
+    cdef const Operand* indices = &call.operands[table]
+    axis.length = call.operands.shape[position]
+    axis.count, axis.taps = call.outputs.shape[position], indices.shape[1]
+    return indices.shape[0] == axis.count and same_shape(indices, &call.operands[table + 1]) and axis.taps > 0
+
+
+cdef Failure prepare_images(Call* call) noexcept nogil:
+    """(x, the height's indices and weights, the width's, chain inputs...) -> y. A lone tap's weight counts as 1.
+
+    The first parameter says whether there is an axis of channels.
+    """
+    cdef Resize* plan = <Resize*>call.plan
+    cdef const Operand* x = call.operands
+    cdef const Operand* y = call.outputs
+    cdef Py_ssize_t table_bytes
+    cdef bint has_channels = call.parameters[0] != 0
+    cdef int axis, first = x.rank - 2 - has_channels
+    if (first < 0 or x.rank != y.rank or not read_axis(&plan.down, call, first, 1)
+            or not read_axis(&plan.across, call, first + 1, 3)):
+        return mismatch()
+    for axis in range(x.rank):
+        if x.shape[axis] != y.shape[axis] and not first <= axis <= first + 1:
+            return mismatch()
+    if y.size == 0:
+        call.tasks = 0
+        return NULL
+    if has_channels:
+        plan.channels, plan.source_stride, plan.target_stride = last_size(x), row_stride_of(x), row_stride_of(y)
+        plan.source_row_stride = plan.across.length * plan.source_stride
+        plan.target_row_stride = plan.across.count * plan.target_stride
+    else:
+        plan.channels = plan.source_stride = plan.target_stride = 1
+        plan.source_row_stride, plan.target_row_stride = row_stride_of(x), row_stride_of(y)
+    plan.row_size = plan.across.count * plan.channels
+    if x.size == 0 or <double>plan.row_size * (plan.down.taps + plan.across.taps) > 1e12:
+        return mismatch()
+    plan.rows = y.size // plan.row_size
+    plan.task_rows = max(TASK_ELEMENTS // plan.row_size, 1 if plan.down.taps == 1 else 8)
+    plan.shuffles = (x.type == FLOAT32 and plan.channels < FEW_CHANNELS
+                     and <double>plan.across.length * plan.source_stride < INT32_MAX // 2)
+    if plan.shuffles:
+        table_bytes = ceiling_divide(plan.row_size, LANES) * plan.across.taps * sizeof(Shuffle)
+    else:
+        table_bytes = plan.across.count * plan.across.taps * sizeof(Tap)
+    plan.table_at = ceiling_divide(plan.row_size * x.itemsize, 64) * 64 * plan.down.taps
+    plan.taps_at = plan.table_at + table_bytes
+    call.scratch_bytes = plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t))
+    call.tasks = ceiling_divide(plan.rows, plan.task_rows)
+    call.flops = 2.0 * y.size * (plan.down.taps + plan.across.taps - 2)
+    return prepare_chain(&plan.chain, call, 5, 1)
+
+
+cdef inline Py_ssize_t index_at(const Operand* indices, Py_ssize_t entry, const Axis* axis) noexcept nogil:
+    return min(max(int64s(indices)[entry], 0), axis.length - 1)
+
+
+cdef inline double weight_at(const Operand* weights, Py_ssize_t entry, const Axis* axis) noexcept nogil:
+    return borrow(<double*>weights.data, weights.span)[entry] if axis.taps > 1 else 1
+
+
+cdef inline Py_ssize_t source_row_span(const Resize* plan) noexcept nogil:
+    return (plan.across.length - 1) * plan.source_stride + plan.channels
+
+
+cdef void plan_shuffles(Shuffle* table, const Resize* plan, const Call* call) noexcept nogil:
+    cdef Py_ssize_t vector, tap, lane, pixel, channel, entry, taps = plan.across.taps
+    cdef int32_t low, high
+    cdef Shuffle* step
+    for tap in range(taps):
+        pixel = channel = 0
+        for vector in range(ceiling_divide(plan.row_size, LANES)):
+            step = &table[vector * taps + tap]
+            low, high = INT32_MAX, 0
+            for lane in range(LANES):
+                entry = min(pixel, plan.across.count - 1) * taps + tap
+                step.lanes[lane] = index_at(&call.operands[3], entry, &plan.across) * plan.source_stride + channel
+                step.weights[lane] = <float>weight_at(&call.operands[4], entry, &plan.across)
+                low, high = min(low, step.lanes[lane]), max(high, step.lanes[lane])
+                channel += 1
+                if channel == plan.channels:
+                    pixel, channel = pixel + 1, 0
+            step.start = max(min(low, source_row_span(plan) - 2 * LANES), 0)
+            step.is_near = high - step.start < 2 * LANES
+            for lane in range(LANES):
+                step.lanes[lane] -= step.start
+
+
+cdef inline vf pick(const float* row, Py_ssize_t span, const Shuffle* step) noexcept nogil:
+    cdef float gathered[LANES]
+    cdef int lane
+    if span < 2 * LANES:
+        return shuffle(load_part(row, min(span, <Py_ssize_t>LANES)), load_part(row + LANES, max(span - LANES, 0)),
+                       bits_of(load(<const float*>step.lanes)))
+    if step.is_near:
+        return shuffle(load(row + step.start), load(row + step.start + LANES), bits_of(load(<const float*>step.lanes)))
+    for lane in range(LANES):
+        gathered[lane] = row[step.start + step.lanes[lane]]
+    return load(gathered)
+
+
+cdef inline void resample_row(real* target, Py_ssize_t target_stride, const real* row, const Resize* plan,
+                              const char* table, Py_ssize_t taps) noexcept nogil:
+    cdef Py_ssize_t vector, tap, pixel, size = plan.row_size, span = source_row_span(plan), channels = plan.channels
+    cdef const Shuffle* step = <const Shuffle*>table
+    cdef vf total
+    if real is float:
+        if plan.shuffles:
+            for vector in range(ceiling_divide(size, LANES)):
+                total = pick(row, span, step)
+                if taps > 1:
+                    total = total * load(step.weights)
+                for tap in range(1, taps):
+                    total = total + pick(row, span, step + tap) * load(step[tap].weights)
+                step += taps
+                if (vector + 1) * LANES <= size:
+                    store(target + vector * LANES, total)
+                else:
+                    store_part(target + vector * LANES, total, size % LANES)
+            return
+    for pixel in range(plan.across.count):
+        blend(target + pixel * target_stride, row, <const Tap*>table + pixel * taps, taps, channels, False)
+
+
+cdef void resample_across(real* target, Py_ssize_t target_stride, const real* row, const Resize* plan,
+                          const char* table) noexcept nogil:
+    """The usual counts of taps get loops of their own."""
+    if plan.across.taps == 1:
+        resample_row(target, target_stride, row, plan, table, 1)
+    elif plan.across.taps == 2:
+        resample_row(target, target_stride, row, plan, table, 2)
+    else:
+        resample_row(target, target_stride, row, plan, table, plan.across.taps)
+
+
+cdef inline void blend_rows(real* target, const real* ring, const Tap* taps, Py_ssize_t count,
+                            Py_ssize_t size) noexcept nogil:
+    cdef Tap pair[2]
+    if count == 2:
+        pair[0], pair[1] = taps[0], taps[1]  # a copy stays in registers, since no store can change it
+        blend(target, ring, pair, 2, size, False)
+    else:
+        blend(target, ring, taps, count, size, False)
+
+
+cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Resize* plan = <Resize*>call.plan
+    cdef Py_ssize_t count = plan.down.taps, slot_size = plan.table_at // count // sizeof(real)
+    cdef real* ring = <real*>scratch
+    cdef const char* table = scratch + plan.table_at
+    cdef Tap* taps = <Tap*>(scratch + plan.taps_at)
+    cdef Py_ssize_t* held = <Py_ssize_t*>(taps + count)
+    cdef const real* x = <real*>call.operands.data
+    cdef Py_ssize_t image = begin // plan.down.count, position = begin % plan.down.count, row, tap, source, slot, pixel
+    cdef Py_ssize_t source_size = plan.source_row_stride
+    cdef bint is_dense = plan.target_stride == plan.channels
+    cdef real* target
+    for row in range(begin, end):
+        target = y + row * plan.target_row_stride
+        if count == 1 and (is_dense or not plan.shuffles):
+            source = image * plan.down.length + index_at(&call.operands[1], position, &plan.down)
+            resample_across(target, plan.target_stride, x + source * source_size, plan, table)
+        else:
+            for tap in range(count):  # a position's rows are consecutive, so they never compete for a slot
+                source = image * plan.down.length + index_at(&call.operands[1], position * count + tap, &plan.down)
+                slot = source & (count - 1) if count & (count - 1) == 0 else source % count
+                taps[tap] = Tap(slot * slot_size, weight_at(&call.operands[2], position * count + tap, &plan.down))
+                if held[slot] != source:
+                    held[slot] = source
+                    resample_across(ring + slot * slot_size, plan.channels, x + source * source_size, plan, table)
+            for pixel in range(1 if is_dense else plan.across.count):
+                blend_rows(target + pixel * plan.target_stride, ring + pixel * plan.channels, taps, count,
+                           plan.row_size if is_dense else plan.channels)
+        position += 1
+        if position == plan.down.count:
+            image, position = image + 1, 0
+
+
+cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Resize* plan = <Resize*>call.plan
+    cdef Tap* table = <Tap*>(scratch + plan.table_at)
+    cdef Py_ssize_t* held = <Py_ssize_t*>(scratch + plan.taps_at + plan.down.taps * sizeof(Tap))
+    cdef Py_ssize_t entry, task, first, last
+    cdef Workspace workspace
+    cdef Failure failure
+    clear(&workspace)
+    for entry in range(plan.down.taps):
+        held[entry] = -1
+    if plan.shuffles:
+        plan_shuffles(<Shuffle*>table, plan, call)
+    else:
+        for entry in range(call.operands[3].size):
+            table[entry] = Tap(index_at(&call.operands[3], entry, &plan.across) * plan.source_stride,
+                               weight_at(&call.operands[4], entry, &plan.across))
+    for task in range(begin, end):
+        first, last = task * plan.task_rows, min((task + 1) * plan.task_rows, plan.rows)
+        if call.operands.type == FLOAT32:
+            resize_rows(<float*>call.outputs.data, call, first, last, scratch)
+        else:
+            resize_rows(<double*>call.outputs.data, call, first, last, scratch)
+        failure = run_chain(&plan.chain, call, &workspace, first * plan.row_size, last * plan.row_size)
+        if failure != NULL:
+            return failure
+    return NULL
+
+
+register("resize.taps", prepare_taps, run_taps, 0,
+         "float32:dense float64:dense -> int64:dense:2 float64:dense:2 bool:dense:1", TAPS_PARAMETERS)
+register("resize.images", prepare_images, run_images, sizeof(Resize),
+         "float32|float64:matrix int64:dense:2 float64:dense:2 int64:dense:2 float64:dense:2 ... -> same:matrix", 1)

@@ -1,0 +1,303 @@
+"""Winograd convolution: 4 x 4 outputs from 6 x 6 products for a 3 x 3 window, or else 8 products along one axis.
+
+It takes the direct kernel's operands and transforms the weights as it goes. So weights are held once, they stream from
+memory at their own size, and `prepare` can leave to the direct kernel the sizes at which that is quicker.
+"""
+from libc.string cimport memset
+
+from bbrt._kernels cimport register
+from bbrt.kernels.images cimport convolution
+from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, activate
+from bbrt.kernels.tensors.elementwise cimport Workspace, clear, run_chain_on_block
+from bbrt.kernels.products.epilogue cimport Finish, Stream
+from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide, floats
+from bbrt.kernels.base.simd cimport LANES, load, splat, store, vf
+from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
+from bbrt.kernels.base.prefetch cimport Upcoming, expect, forget, spread
+from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, reach_of, store_lanes
+from bbrt.kernels.images.winograd_plan cimport (
+    LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_tiles, prepare,
+)
+from bbrt.kernels.images.winograd_transforms cimport transform_filter, transform_input, transform_output
+
+
+cdef inline void find_pixels(const float** pixels, const Axis* axis, const float* line, Py_ssize_t first, int count,
+                             const float* zeros) noexcept nogil:
+    cdef int point
+    cdef Py_ssize_t index
+    for point in range(count):
+        index = first + point * axis.dilation
+        pixels[point] = line + index * axis.step if line != NULL and is_inside(axis, index) else zeros
+
+
+cdef inline void transform_square(float* target, Py_ssize_t stride, const float** pixels, Py_ssize_t channel,
+                                  Py_ssize_t lanes) noexcept nogil:
+    cdef vf d[6]
+    cdef vf v[6]
+    cdef vf rows[SQUARE]
+    cdef int i, j
+    for i in range(6):
+        for j in range(6):
+            d[j] = load_lanes(pixels[i * 6 + j] + channel, lanes)
+        transform_input(rows + i * 6, d, 6)
+    for j in range(6):
+        for i in range(6):
+            d[i] = rows[i * 6 + j]
+        transform_input(v, d, 6)
+        for i in range(6):
+            store(target + (i * 6 + j) * stride + channel, v[i])
+
+
+cdef inline void transform_line(float* target, Py_ssize_t stride, const float** pixels, Py_ssize_t channel,
+                                Py_ssize_t lanes) noexcept nogil:
+    cdef vf d[LINE]
+    cdef vf v[LINE]
+    cdef int i
+    for i in range(LINE):
+        d[i] = load_lanes(pixels[i] + channel, lanes)
+    transform_input(v, d, LINE)
+    for i in range(LINE):
+        store(target + i * stride + channel, v[i])
+
+
+cdef void transform_inputs(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+    cdef const Axis* along = &plan.direct.windows.axes[1 + plan.along]
+    cdef const Axis* across = &plan.direct.windows.axes[2 - plan.along]
+    cdef Py_ssize_t number, tap, piece, index, vector, channels = plan.direct.windows.channels
+    cdef const float* pixels[SQUARE]
+    cdef const float* line
+    cdef const Tile* tile
+    cdef float* target = block.inputs
+    for number in range(block.count):
+        tile = &block.tiles[number]
+        for tap in range(6 if plan.points == SQUARE else across.size):
+            index = input_index(across, tile.at[1 - plan.along], tap)
+            line = x + tile.image * plan.direct.windows.image_step + index * across.step
+            if not is_inside(across, index):
+                line = NULL
+            if plan.points == SQUARE:
+                find_pixels(pixels + 6 * tap, along, line, input_index(along, tile.at[1], 0), 6, block.zeros)
+                continue
+            for piece in range(plan.pieces):
+                index = input_index(along, tile.at[plan.along], piece * plan.size)
+                find_pixels(pixels, along, line, index, LINE, block.zeros)
+                for vector in range(channels // LANES):
+                    transform_line(target, plan.input_stride, pixels, vector * LANES, LANES)
+                if channels % LANES:
+                    transform_line(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
+                target += plan.channels
+        if plan.points == SQUARE:
+            for vector in range(channels // LANES):
+                transform_square(target, plan.input_stride, pixels, vector * LANES, LANES)
+            if channels % LANES:
+                transform_square(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
+            target += plan.channels
+
+
+cdef inline void transform_panel(float* target, Py_ssize_t stride, const float** taps, Py_ssize_t vectors, int size,
+                                 int row) noexcept nogil:
+    """Some channels of one panel. `row` is which row of a square's points to make, or -1 for a line."""
+    cdef vf g[5]
+    cdef vf column[3]
+    cdef vf u[LINE]
+    cdef Py_ssize_t vector
+    cdef int i, j, points = LINE if row < 0 else 6
+    for vector in range(vectors):
+        for j in range(size):
+            if row < 0:
+                g[j] = load(taps[j] + vector * LANES) if taps[j] != NULL else splat(0)
+                continue
+            for i in range(3):
+                column[i] = load(taps[i * 3 + j] + vector * LANES)
+            transform_filter(u, column, 3, 6)
+            g[j] = u[row]
+        transform_filter(u, g, size, points)
+        for j in range(points):
+            store(target + j * stride + vector * LANES, u[j])
+
+
+cdef void transform_filters(const Winograd* plan, float* target, const float* weights, Py_ssize_t segment,
+                            Py_ssize_t count, int row) noexcept nogil:
+    """`weights` is a panel, from the first of `count` channels on."""
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef Py_ssize_t tap_stride = plan.direct.windows.channels * PANEL, stride = filter_stride(plan), along, across, tap
+    cdef const float* taps[9]
+    cdef int index
+    count *= PANEL_VECTORS
+    for index in range(9 if plan.points == SQUARE else plan.size):
+        along, across = segment % plan.pieces * plan.size + index, segment // plan.pieces
+        tap = across * axes[1].size + along if plan.along else along * axes[1].size + across
+        taps[index] = weights + tap * tap_stride
+        if plan.points == LINE and along >= axes[plan.along].size:
+            taps[index] = NULL
+    for index in range(6):  # unrolled, so that each call has constants
+        if plan.points == SQUARE and row == index:
+            transform_panel(target, stride, taps, count, 3, index)
+        if plan.points == LINE and index >= 2 and plan.size == index:
+            transform_panel(target, stride, taps, count, index, -1)
+
+
+cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns,
+                          Upcoming* upcoming) noexcept nogil:
+    cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
+    cdef Py_ssize_t segment, chunk, first, panel, tile, size = plan.chunk
+    cdef Py_ssize_t stretches = plan.columns // PANEL * plan.direct.windows.taps
+    cdef int row, point, width = 6 if plan.points == SQUARE else LINE
+    cdef const float* rows[MAX_TILES]
+    cdef const float* inputs
+    cdef Product product
+    start_product(&product)
+    product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
+    product.output_stride = product.addend_stride = plan.columns
+    product.upcoming = upcoming
+    for segment in range(plan.segments):
+        for chunk in range(ceiling_divide(channels, size)):
+            first = chunk * size
+            product.depth = min(size, channels - first)
+            product.panel_stride = product.depth * PANEL
+            if plan.streams_weights:  # the next chunk, or the first of the next task
+                forget(upcoming)
+                expect(upcoming, weights + (first + size if first + size < channels else stretches * channels) * PANEL,
+                       size * PANEL, channels * PANEL, stretches)
+                spread(upcoming, <double>plan.points * block.count * product.columns * product.depth)
+            for row in range(plan.points // width):
+                for panel in range(ceiling_divide(columns, PANEL)):
+                    transform_filters(plan, block.filters + panel * product.panel_stride,
+                                      weights + (panel * plan.direct.windows.taps * channels + first) * PANEL, segment,
+                                      product.depth, row)
+                for point in range(width):
+                    inputs = block.inputs + (row * width + point) * plan.input_stride + segment * plan.channels + first
+                    for tile in range(block.count):
+                        rows[tile] = inputs + tile * depth
+                    product.panels = block.filters + point * filter_stride(plan)
+                    product.output = block.products + (row * width + point) * plan.product_stride
+                    product.addend = product.output if segment or chunk else NULL
+                    multiply(&product)
+
+
+cdef inline void finish_tile(const Winograd* plan, const Call* call, const Tile* tile, const float* products,
+                             Py_ssize_t column, Py_ssize_t columns, int outputs, bint square) noexcept nogil:
+    cdef const Finish* finish = &plan.direct.finish
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef Py_ssize_t first = (tile.image * axes[0].count + tile.at[0]) * axes[1].count + tile.at[1]
+    cdef Py_ssize_t down = plan.tilings[0].spacing * axes[1].count, spacing = plan.tilings[plan.along].spacing
+    cdef Py_ssize_t step = spacing if plan.along else down, left = axes[plan.along].count - tile.at[plan.along]
+    cdef Py_ssize_t vector, lanes, pixel, stride = plan.product_stride
+    cdef Py_ssize_t output_stride = finish.output_stride, addend_stride = finish.addend_stride
+    cdef float* output = <float*>call.outputs.data + column
+    cdef const float* addend = <const float*>call.operands[3].data + column
+    cdef const float* bias = <const float*>call.operands[2].data + column
+    cdef vf m[LINE]
+    cdef vf y[LINE]
+    cdef vf halfway[24]
+    cdef int i, j, points = 6 if square else LINE
+    for vector in range(ceiling_divide(columns, LANES)):
+        lanes = min(<Py_ssize_t>LANES, columns - vector * LANES)
+        for j in range(6 * square):
+            for i in range(6):
+                m[i] = load(products + (i * 6 + j) * stride + vector * LANES)
+            transform_output(halfway + j * 4, m, 4, 6)
+        for i in range(4 if square else 1):
+            if tile.at[0] + i * plan.tilings[0].spacing >= axes[0].count:
+                break
+            for j in range(points):
+                m[j] = halfway[j * 4 + i] if square else load(products + j * stride + vector * LANES)
+            transform_output(y, m, outputs, points)
+            pixel = first + i * down
+            for j in range(outputs):
+                y[j] += load(bias + vector * LANES)
+                if addend_stride >= 0 and j * spacing < left:
+                    y[j] += load_lanes(addend + (pixel + j * step) * addend_stride + vector * LANES, lanes)
+            activate(y, outputs, &finish.activation)
+            for j in range(outputs):
+                if j * spacing < left:
+                    store_lanes(output + (pixel + j * step) * output_stride + vector * LANES, y[j], lanes)
+
+
+cdef void finish_tiles(const Winograd* plan, const Call* call, const Block* block, Py_ssize_t column,
+                       Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t number
+    cdef int size
+    for number in range(block.count if plan.points == SQUARE else 0):
+        finish_tile(plan, call, &block.tiles[number], block.products + number * plan.columns, column, columns, 4, True)
+    for size in range(2, 6):
+        for number in range(block.count if plan.points == LINE and plan.size == size else 0):
+            finish_tile(plan, call, &block.tiles[number], block.products + number * plan.columns, column, columns,
+                        9 - size, False)
+
+
+cdef Failure run_epilogue(const Winograd* plan, const Call* call, Area area, Workspace* workspace, Py_ssize_t column,
+                          Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t line, width = plan.direct.windows.axes[2].count
+    cdef Failure failure = NULL
+    if area.width == width:
+        area.width, area.lines = width * area.lines, 1
+    for line in range(area.top, area.top + area.lines):
+        if failure == NULL:
+            failure = run_chain_on_block(&plan.direct.finish.chain, call, workspace, line * width + area.left,
+                                         area.width, column, columns)
+    return failure
+
+
+cdef void expect_areas(Upcoming* upcoming, const Winograd* plan, const Call* call, Area area,
+                       Area next) noexcept nogil:
+    """What the rest of this block writes and adds, and the input of the next."""
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef const Stream* stream
+    cdef int index
+    forget(upcoming)
+    if plan.direct.finish.input_pace:
+        expect(upcoming, <float*>call.operands.data + next.top // axes[0].count * plan.direct.windows.image_step
+               + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
+               + input_index(&axes[1], next.left, 0) * axes[1].step,
+               min(next.width * axes[1].stride + reach_of(&axes[1]), axes[1].length) * axes[1].step, axes[0].step,
+               min(next.lines * axes[0].stride + reach_of(&axes[0]), axes[0].length))
+    for index in range(plan.direct.finish.stream_count):
+        stream = &plan.direct.finish.streams[index]
+        if stream.stride <= 2 * plan.direct.finish.columns:
+            expect(upcoming, <float*>call.operands[stream.operand].data
+                   + (area.top * axes[1].count + area.left) * stream.stride,
+                   area.width * stream.stride, axes[1].count * stream.stride, area.lines)
+
+
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Winograd* plan = <Winograd*>call.plan
+    cdef const Finish* finish = &plan.direct.finish
+    cdef Py_ssize_t task, first_task, last_task, column, number
+    cdef Area area
+    cdef Block block
+    cdef Upcoming upcoming
+    cdef Workspace workspace
+    cdef Failure failure = NULL
+    if plan.points == 0:
+        return convolution.run(call, begin, end, scratch)
+    clear(&workspace)
+    block.inputs = <float*>scratch
+    block.products = block.inputs + plan.points * plan.input_stride
+    block.filters = block.products + plan.points * plan.product_stride
+    block.zeros = <float*>memset(block.filters + LINE * filter_stride(plan), 0, plan.channels * sizeof(float))
+    while begin < end and failure == NULL:
+        number, first_task = begin // plan.block_tasks, begin % plan.block_tasks
+        last_task = min(first_task + end - begin, plan.block_tasks)
+        begin += last_task - first_task
+        if last_task == plan.block_tasks:
+            last_task = finish.column_tasks
+        list_tiles(plan, &block, number)
+        transform_inputs(plan, &block, <const float*>call.operands.data)
+        area = area_of(plan, number)
+        if not plan.streams_weights:
+            expect_areas(&upcoming, plan, call, area, area_of(plan, number + 1))
+            spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
+        for task in range(first_task, last_task):
+            column = task * plan.columns
+            multiply_points(plan, &block, &floats(&call.operands[1])[column * call.operands[1].shape[1]],
+                            min(plan.columns, finish.columns - column), &upcoming)
+            finish_tiles(plan, call, &block, column, min(plan.columns, finish.columns - column))
+        column = first_task * plan.columns
+        failure = run_epilogue(plan, call, area, &workspace, column,
+                               min(last_task * plan.columns, finish.columns) - column)
+    return failure
+
+
+register("winograd.convolve", prepare, run, sizeof(Winograd),
+         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)

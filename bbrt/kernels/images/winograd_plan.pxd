@@ -1,0 +1,186 @@
+"""How Winograd convolution cuts its output into tiles and blocks, and whether that beats the direct kernel."""
+from bbrt.kernels.images.convolution cimport Convolution, prepare_windows
+from bbrt.kernels.products.epilogue cimport Finish, floats_variant, has_few_columns
+from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide
+from bbrt.kernels.base.simd cimport LANES
+from bbrt.kernels.products.tile cimport PANEL
+from bbrt.kernels.base.prefetch cimport STREAMED_BYTES
+from bbrt.kernels.images.windows cimport Axis
+
+
+cdef enum:
+    MIN_TILES = 128        # in a block, if there are that many: each block transforms all the weights
+    MAX_TILES = 192
+    BLOCK_FLOATS = 131072  # of a block's transformed inputs and products: half of a second-level cache
+    CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time
+    SQUARE = 36
+    LINE = 8
+
+cdef struct Tiling:  # of one axis. A unit is `spacing` interleaved tiles of `outputs` outputs each.
+    Py_ssize_t outputs
+    Py_ssize_t spacing
+    Py_ssize_t units
+
+cdef struct Winograd:
+    Convolution direct
+    int points  # SQUARE, LINE, or 0 to run the direct kernel
+    int along   # for LINE: 0 for the vertical axis, 1 for the horizontal
+    int size    # taps in each piece of the filter
+    Py_ssize_t pieces
+    Py_ssize_t segments  # pieces, times the taps of the other axis
+    Tiling tilings[2]
+    Py_ssize_t block[2]  # units in a block; vertical ones run on from one image to the next
+    Py_ssize_t blocks_across
+    Py_ssize_t channels  # padded to whole vectors
+    Py_ssize_t columns   # of the products: an even share of at most TASK_COLUMNS
+    Py_ssize_t chunk     # channels
+    Py_ssize_t input_stride  # between points
+    Py_ssize_t product_stride
+    Py_ssize_t block_tasks  # 1, or one for each TASK_COLUMNS columns
+    bint streams_weights
+
+cdef struct Tile:
+    Py_ssize_t image
+    Py_ssize_t at[2]  # its first output
+
+cdef struct Area:  # of the output. Its lines run on from one image to the next.
+    Py_ssize_t top
+    Py_ssize_t lines
+    Py_ssize_t left
+    Py_ssize_t width
+
+cdef struct Block:
+    Py_ssize_t count
+    Tile tiles[MAX_TILES]
+    float* inputs    # [point, tile, segment, channel]
+    float* products  # [point, tile, column]
+    float* filters   # [point, panel, channel of the chunk, PANEL]
+    float* zeros
+
+
+cdef inline bint choose_tiling(Winograd* plan) noexcept nogil:
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef int index, size
+    cdef Py_ssize_t sizes[2]
+    for index in range(2):
+        sizes[index] = axes[index].size if axes[index].stride == 1 else 0
+    plan.along = sizes[1] >= sizes[0]
+    plan.points, plan.size, plan.pieces, plan.segments = SQUARE, 3, 1, 1
+    if not sizes[0] == sizes[1] == 3:
+        plan.points, plan.size = LINE, 2
+        for size in range(3, 6):
+            if (ceiling_divide(sizes[plan.along], size) * (9 - plan.size)
+                    < ceiling_divide(sizes[plan.along], plan.size) * (9 - size)):
+                plan.size = size
+        plan.pieces = ceiling_divide(sizes[plan.along], plan.size)
+        plan.segments = plan.pieces * axes[1 - plan.along].size
+    for index in range(2):
+        plan.tilings[index] = Tiling(1, 1, 0)
+        if plan.points == SQUARE or index == plan.along:
+            plan.tilings[index] = Tiling(4 if plan.points == SQUARE else 9 - plan.size, axes[index].dilation, 0)
+        plan.tilings[index].units = ceiling_divide(axes[index].count, span(&plan.tilings[index]))
+    return sizes[plan.along] > 1 and plan.tilings[0].spacing * plan.tilings[1].spacing <= MAX_TILES
+
+
+cdef inline Py_ssize_t span(const Tiling* tiling) noexcept nogil:
+    return tiling.outputs * tiling.spacing
+
+
+cdef inline Py_ssize_t even_share(Py_ssize_t total, Py_ssize_t most) noexcept nogil:
+    return ceiling_divide(total, ceiling_divide(total, max(most, 1)))
+
+
+cdef inline Py_ssize_t choose_blocks(Winograd* plan, Py_ssize_t bands, Py_ssize_t units) noexcept nogil:
+    """Of at most `units` each. Gives how many there are."""
+    plan.block[1] = even_share(plan.tilings[1].units, units)
+    plan.block[0] = even_share(bands, units // plan.block[1])
+    plan.blocks_across = ceiling_divide(plan.tilings[1].units, plan.block[1])
+    return ceiling_divide(bands, plan.block[0]) * plan.blocks_across
+
+
+cdef inline Failure prepare(Call* call) noexcept nogil:
+    cdef Winograd* plan = <Winograd*>call.plan
+    cdef Failure failure = prepare_windows(call, floats_variant(), 0)
+    cdef const Finish* finish = &plan.direct.finish
+    cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth
+    cdef double operations
+    if failure != NULL or call.operands.rank > 4 or call.flops == 0 or not choose_tiling(plan):
+        plan.points = 0
+        return failure
+    plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
+    plan.columns = ceiling_divide(finish.columns, finish.column_tasks * PANEL) * PANEL
+    plan.chunk = even_share(plan.direct.windows.channels, CHUNK_FLOATS // plan.columns)
+    depth, vectors = plan.segments * plan.channels, ceiling_divide(finish.columns, LANES)
+    unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
+    bands = plan.direct.windows.images * plan.tilings[0].units
+    units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), <Py_ssize_t>MIN_TILES)
+    units = max(min(units, <Py_ssize_t>MAX_TILES) // unit_tiles, 1)
+    blocks = choose_blocks(plan, bands, units)
+    # In vector multiply-adds, each of which takes a half cycle. The others are transforms, which the cache limits.
+    tiles = bands * plan.tilings[1].units * unit_tiles
+    operations = plan.points * (<double>depth * vectors * (tiles + (13 if plan.points == SQUARE else 8) * blocks)
+                                + 5.0 * tiles * (depth // LANES + vectors))
+    if operations * 1.2 > call.flops / 2 / finish.columns * vectors:
+        plan.points = 0
+        return NULL
+    if blocks % call.threads and has_few_columns(finish, call):
+        blocks = ceiling_divide(blocks, call.threads) * call.threads
+        units = ceiling_divide(bands * plan.tilings[1].units, blocks)
+        if bands >= blocks:
+            units = ceiling_divide(bands, blocks) * plan.tilings[1].units
+        blocks = choose_blocks(plan, bands, min(units, plan.block[0] * plan.block[1]))
+    plan.block_tasks = 1 if blocks % call.threads == 0 and blocks < 4 * call.threads else finish.column_tasks
+    tiles = plan.block[0] * plan.block[1] * unit_tiles
+    # An odd number of cache lines between points spreads them over the cache's sets.
+    plan.input_stride = (ceiling_divide(tiles * depth, 16) | 1) * 16
+    plan.product_stride = (ceiling_divide(tiles * plan.columns, 16) | 1) * 16
+    call.scratch_bytes = sizeof(float) * (plan.points * (plan.input_stride + plan.product_stride)
+                                          + LINE * filter_stride(plan) + plan.channels)
+    plan.streams_weights = plan.segments == 1 and call.operands[1].size * 4 >= STREAMED_BYTES
+    call.tasks = blocks * plan.block_tasks
+    return NULL
+
+
+cdef inline Py_ssize_t filter_stride(const Winograd* plan) noexcept nogil:
+    return plan.chunk * plan.columns + 16
+
+
+cdef inline void find_units(const Winograd* plan, Py_ssize_t number, Py_ssize_t* begin, Py_ssize_t* end) noexcept nogil:
+    begin[0], begin[1] = number // plan.blocks_across * plan.block[0], number % plan.blocks_across * plan.block[1]
+    end[0] = min(begin[0] + plan.block[0], plan.direct.windows.images * plan.tilings[0].units)
+    end[1] = min(begin[1] + plan.block[1], plan.tilings[1].units)
+
+
+cdef inline Py_ssize_t first_line(const Winograd* plan, Py_ssize_t band) noexcept nogil:
+    cdef const Tiling* tiling = &plan.tilings[0]
+    return band // tiling.units * plan.direct.windows.axes[1].count + band % tiling.units * span(tiling)
+
+
+cdef inline Area area_of(const Winograd* plan, Py_ssize_t number) noexcept nogil:
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    cdef Area area
+    find_units(plan, number, begin, end)
+    area.top, area.left = first_line(plan, begin[0]), begin[1] * span(&plan.tilings[1])
+    area.lines = first_line(plan, end[0]) - area.top
+    area.width = min(end[1] * span(&plan.tilings[1]), plan.direct.windows.axes[2].count) - area.left
+    return area
+
+
+cdef inline void list_tiles(const Winograd* plan, Block* block, Py_ssize_t number) noexcept nogil:
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef const Tiling* tilings = &plan.tilings[0]
+    cdef Py_ssize_t band, image, unit, top, left, y, x
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    find_units(plan, number, begin, end)
+    block.count = 0
+    for band in range(begin[0], end[0]):
+        image, top = band // tilings[0].units, band % tilings[0].units * span(&tilings[0])
+        for y in range(top, min(top + tilings[0].spacing, axes[0].count)):
+            for unit in range(begin[1], end[1]):
+                left = unit * span(&tilings[1])
+                for x in range(left, min(left + tilings[1].spacing, axes[1].count)):
+                    block.tiles[block.count].image = image
+                    block.tiles[block.count].at[0], block.tiles[block.count].at[1] = y, x
+                    block.count += 1

@@ -1,0 +1,1 @@
+"""Tiles, epilogues, and the matrix products built on them."""

@@ -1,0 +1,403 @@
+"""softmax(Q K' scale + masks) V, a block of queries by a block of keys at a time, with no full score matrix.
+
+Each row keeps its greatest score and its sum of weights so far, and rescales what it has when the greatest grows. The
+query heads that share a key head are rows of the same product, so keys and values are read once for the whole group.
+
+Inputs: queries [batch, heads, queries, depth], keys and values [batch, key heads, keys, depth or width], then these,
+each absent if its rank is 0. The masks broadcast to [batch, heads, queries, keys], and the rest hold one value or all.
+
+    select     bool: where it differs from `selected`, the score becomes `fill`
+    bias       added to the scores after that
+    lengths    per batch: how many keys count
+    positions  per batch: the first query's place among the keys, in place of `position`
+    sinks      per head: one more score, of a key whose value is zero
+
+The output is [batch, queries, heads, width]. A query at place p sees keys p - left to p + right; -1 lifts a limit.
+Keys that get no weight may be skipped, so a NaN among them need not reach the output.
+"""
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from bbrt._kernels cimport register
+from bbrt.kernels.base.kernel cimport (
+    Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter,
+)
+from bbrt.kernels.base.maths cimport exp_of_negative, tanh
+from bbrt.kernels.base.simd cimport (
+    LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, maximum_lane, splat, store,
+    store_part, sum_lanes, to_floats, vf,
+)
+from bbrt.kernels.products.few_rows cimport THIN_ROWS, Matrix, multiply_in_place
+from bbrt.kernels.products.tile cimport PANEL, Product, multiply, pack_panels, start_product
+
+
+cdef enum:  # inputs
+    QUERIES, KEYS, VALUES, SELECT, BIAS, LENGTHS, POSITIONS, SINKS
+
+cdef enum:  # parameters
+    SCALE, SOFTCAP, FILL, SELECTED, GUARD, LEFT, RIGHT, POSITION, PARAMETER_COUNT
+
+cdef enum:  # guards: which rows give zeros instead of NaN
+    NO_ROWS, MASKED_ROWS, NAN_ROWS
+
+cdef enum:
+    BLOCK_ROWS = 48
+    BLOCK_KEYS = 256  # the scores of a block are 48 KB
+    TRIMMED_KEYS = 64  # in shorter rows, looking for a masked end costs more than it saves
+
+cdef struct Plan:
+    Py_ssize_t key_heads
+    Py_ssize_t group  # query heads per key head
+    Py_ssize_t queries
+    Py_ssize_t keys
+    Py_ssize_t depth
+    Py_ssize_t width
+    Py_ssize_t block_rows
+    Py_ssize_t row_blocks
+    Py_ssize_t score_stride
+    Py_ssize_t slots  # blocks of packed keys and values that the scratch keeps; 0 when they are read in place
+    Py_ssize_t slot_floats
+    Py_ssize_t mask_strides[2][4]
+    float scale
+    float softcap
+    float fill
+
+cdef struct Row:
+    const uint8_t* select
+    const float* bias
+    float* output
+    Py_ssize_t first  # it sees the keys from `first` up to `last`
+    Py_ssize_t last
+    float greatest
+    float total
+
+cdef struct Task:
+    Py_ssize_t batch
+    Py_ssize_t key_head
+    Py_ssize_t length
+    Py_ssize_t row_count
+    Py_ssize_t first  # the keys that any row sees
+    Py_ssize_t last
+    float* scores
+    float* sums
+    float* packed
+    Py_ssize_t* tags  # which block each slot holds
+    Row rows[BLOCK_ROWS]
+    const float* queries[BLOCK_ROWS]
+    const float* weights[BLOCK_ROWS]
+
+
+cdef inline Py_ssize_t whole_panels(Py_ssize_t count) noexcept nogil:
+    return ceiling_divide(count, PANEL) * PANEL
+
+
+cdef inline Py_ssize_t entry(const Operand* operand, Py_ssize_t index) noexcept nogil:
+    return index if operand.size > 1 else 0
+
+
+cdef inline Py_ssize_t bounded(int64_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+    return min(max(<Py_ssize_t>value, low), high)
+
+
+cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
+    """Leaves out the masked keys at a row's end: exporters give both padding and causality as masks."""
+    cdef Py_ssize_t last = row.last
+    cdef float greatest
+    if call.operands[SELECT].rank:
+        if plan.fill == -INFINITY and plan.mask_strides[0][3] == 1:
+            while row.last > row.first + 1 and (row.select[row.last - 1] != 0) != (call.parameters[SELECTED] != 0):
+                row.last -= 1
+    elif plan.mask_strides[1][3] == 1:
+        # A mask may hold the lowest finite number, which hides a key only while some other is not so hidden.
+        while last - LANES >= row.first:
+            greatest = maximum_lane(load(row.bias + last - LANES))
+            if not greatest < -1e37:
+                row.last = last if greatest > -1e30 else row.last
+                return
+            last -= LANES
+
+
+cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t first_row) noexcept nogil:
+    cdef const Operand* inputs = call.operands
+    cdef const Py_ssize_t* strides
+    cdef Py_ssize_t far = (<Py_ssize_t>1) << 50  # beyond any size, yet far from overflowing
+    cdef Py_ssize_t left = bounded(call.parameters[LEFT], -1, far), right = bounded(call.parameters[RIGHT], -1, far)
+    cdef Py_ssize_t head = task.key_head * plan.group + first_row // plan.queries, query = first_row % plan.queries
+    cdef Py_ssize_t index, batch = task.batch, position = call.parameters[POSITION]
+    cdef Row* row
+    task.length = plan.keys
+    if inputs[LENGTHS].rank:
+        task.length = bounded(int64s(&inputs[LENGTHS])[entry(&inputs[LENGTHS], batch)], 0, plan.keys)
+    if inputs[POSITIONS].rank:
+        position = int64s(&inputs[POSITIONS])[entry(&inputs[POSITIONS], batch)]
+    position = bounded(position, -far, far)
+    task.first, task.last = task.length, 0
+    for index in range(task.row_count):
+        row = &task.rows[index]
+        strides = inputs[QUERIES].strides
+        task.queries[index] = <float*>inputs[QUERIES].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        task.weights[index] = task.scores + index * plan.score_stride
+        strides = call.outputs.strides
+        row.output = &floats(call.outputs)[batch * strides[0] + query * strides[1] + head * strides[2]]
+        strides = plan.mask_strides[0]
+        row.select = <uint8_t*>inputs[SELECT].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        strides = plan.mask_strides[1]
+        row.bias = <float*>inputs[BIAS].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        row.first = 0 if left < 0 else max(position + query - left, 0)
+        row.last = task.length if right < 0 else min(position + query + right + 1, task.length)
+        if row.last - row.first >= TRIMMED_KEYS:
+            trim(plan, call, row)
+        row.greatest, row.total = -INFINITY, 0
+        if inputs[SINKS].rank:
+            row.greatest, row.total = floats(&inputs[SINKS])[entry(&inputs[SINKS], head)], 1
+        task.first, task.last = min(task.first, row.first), max(task.last, row.last)
+        query += 1
+        if query == plan.queries:
+            head, query = head + 1, 0
+
+
+cdef void select_scores(float* data, const uint8_t* flags, Py_ssize_t stride, Py_ssize_t count, bint selected,
+                        float scale, float fill) noexcept nogil:
+    cdef float[::1] scores = borrow(data, count)
+    cdef uint8_t[::1] mask = borrow(<uint8_t*>flags, (count - 1) * stride + 1)
+    cdef Py_ssize_t key
+    for key in range(count):
+        scores[key] *= scale
+    for key in range(count):
+        scores[key] = scores[key] if (mask[key * stride] != 0) == selected else fill
+
+
+cdef inline vf scale_scores(float* scores, Py_ssize_t count, vf scale, const float* bias, vf constant) noexcept nogil:
+    """Scales and biases them, and pads them with -inf to whole vectors. Gives their maximum, in every lane."""
+    cdef vf x, greatest = splat(-INFINITY)
+    cdef Py_ssize_t key = 0
+    cdef int step
+    while key + LANES <= count:
+        x = load(scores + key) * scale + (constant if bias == NULL else load(bias + key))
+        store(scores + key, x)
+        greatest = larger(x, greatest)
+        key += LANES
+    if key < count:
+        x = load(scores + key) * scale + (constant if bias == NULL else load_part(bias + key, count - key))
+        x = choose(is_less(to_floats(lane_numbers()), splat(count - key)), x, splat(-INFINITY))
+        store(scores + key, x)
+        greatest = larger(x, greatest)
+    for step in range(4):
+        if (1 << step) < LANES:
+            greatest = larger(greatest, exchange(greatest, 1 << step))
+    return greatest
+
+
+cdef inline float mask_row(const Plan* plan, const Call* call, const Row* row, float* scores, Py_ssize_t first,
+                           Py_ssize_t count) noexcept nogil:
+    """Finishes the scores of `count` keys from `first` on, and gives their maximum."""
+    cdef float scale = plan.scale
+    cdef Py_ssize_t vector, stride = plan.mask_strides[0][3]
+    if plan.softcap != 0:
+        for vector in range(ceiling_divide(count, LANES)):
+            store(scores + vector * LANES, tanh(load(scores + vector * LANES) * splat(scale / plan.softcap)))
+        scale = plan.softcap
+    if call.operands[SELECT].rank:
+        select_scores(scores, row.select + first * stride, stride, count, call.parameters[SELECTED] != 0, scale,
+                      plan.fill)
+        scale = 1
+    if plan.mask_strides[1][3]:
+        return first_lane(scale_scores(scores, count, splat(scale), row.bias + first, splat(0)))
+    return first_lane(scale_scores(scores, count, splat(scale), NULL,
+                                   splat(row.bias[0] if call.operands[BIAS].rank else 0)))
+
+
+cdef void weigh(const Plan* plan, const Call* call, Task* task, Py_ssize_t block, Py_ssize_t keys) noexcept nogil:
+    """Turns a block's scores into weights. There are two passes, so that neighbouring rows overlap in the pipeline."""
+    cdef float maxima[BLOCK_ROWS]
+    cdef Py_ssize_t index, first, last, vector
+    cdef float* scores
+    cdef float* sums
+    cdef Row* row
+    cdef vf shift, weight, total, decay
+    for index in range(task.row_count):
+        row = &task.rows[index]
+        first, last = bounded(row.first - block, 0, keys), bounded(row.last - block, 0, keys)
+        maxima[index] = row.greatest
+        if first < last:
+            scores = task.scores + index * plan.score_stride + first
+            maxima[index] = max(row.greatest, mask_row(plan, call, row, scores, block + first, last - first))
+    for index in range(task.row_count):
+        row = &task.rows[index]
+        first, last = bounded(row.first - block, 0, keys), bounded(row.last - block, 0, keys)
+        scores = task.scores + index * plan.score_stride
+        shift, total = splat(0 if maxima[index] == -INFINITY else maxima[index]), splat(0)
+        for vector in range(ceiling_divide(last - first, LANES)):
+            weight = exp_of_negative(load(scores + first + vector * LANES) - shift)
+            store(scores + first + vector * LANES, weight)
+            total += weight
+        if first > 0:
+            memset(scores, 0, first * sizeof(float))
+        if last < keys:
+            memset(scores + last, 0, (keys - last) * sizeof(float))
+        if row.total != 0 and maxima[index] != row.greatest:
+            decay = exp_of_negative(splat(row.greatest) - shift)
+            row.total *= first_lane(decay)
+            sums = task.sums + index * whole_panels(plan.width)
+            for vector in range(ceiling_divide(plan.width, LANES)):
+                store(sums + vector * LANES, load(sums + vector * LANES) * decay)
+        row.greatest = maxima[index]
+        row.total += sum_lanes(total)
+
+
+cdef inline const float* start_of(const Operand* operand, const Task* task, Py_ssize_t key) noexcept nogil:
+    return (<const float*>operand.data + task.batch * operand.strides[0] + task.key_head * operand.strides[1]
+            + key * operand.strides[2])
+
+
+cdef void attend(const Plan* plan, const Call* call, Task* task, Py_ssize_t block, bint accumulates) noexcept nogil:
+    """Adds the keys of one block to the task's sums."""
+    cdef const Operand* inputs = call.operands
+    cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK_KEYS, task.last - block)
+    cdef Py_ssize_t packed_count = min(<Py_ssize_t>BLOCK_KEYS, task.length - block), slot, tag
+    cdef Matrix keys = Matrix(start_of(&inputs[KEYS], task, block), plan.depth, count, inputs[KEYS].strides[3],
+                              inputs[KEYS].strides[2])
+    cdef Matrix values = Matrix(start_of(&inputs[VALUES], task, block), count, plan.width, inputs[VALUES].strides[2],
+                                inputs[VALUES].strides[3])
+    cdef float* packed_keys
+    cdef float* packed_values
+    cdef Product product
+    if plan.slots == 0:
+        multiply_in_place(task.scores, plan.score_stride, task.queries, task.row_count, &keys, False)
+        weigh(plan, call, task, block, count)
+        multiply_in_place(task.sums, whole_panels(plan.width), task.weights, task.row_count, &values, accumulates)
+        return
+    slot = block // BLOCK_KEYS if plan.slots > 1 else 0
+    tag = (task.batch * plan.key_heads + task.key_head) * plan.keys + block
+    packed_keys = task.packed + slot * plan.slot_floats
+    packed_values = packed_keys + whole_panels(packed_count) * plan.depth
+    if task.tags[slot] != tag:
+        task.tags[slot] = tag
+        pack_panels(packed_keys, keys.data, plan.depth, packed_count, keys.depth_stride, keys.column_stride)
+        pack_panels(packed_values, values.data, packed_count, plan.width, values.depth_stride, values.column_stride)
+    start_product(&product)
+    product.rows, product.row_count = task.queries, task.row_count
+    product.depth, product.columns = plan.depth, whole_panels(count)
+    product.panels, product.panel_stride = packed_keys, plan.depth * PANEL
+    product.output, product.output_stride = task.scores, plan.score_stride
+    multiply(&product)
+    weigh(plan, call, task, block, count)
+    product.rows, product.depth, product.columns = task.weights, count, whole_panels(plan.width)
+    product.panels, product.panel_stride = packed_values, packed_count * PANEL
+    product.output, product.output_stride = task.sums, product.columns
+    if accumulates:
+        product.addend, product.addend_stride = product.output, product.output_stride
+    multiply(&product)
+
+
+cdef void finish_rows(const Plan* plan, const Task* task, int64_t guard) noexcept nogil:
+    cdef Py_ssize_t index, column, width = plan.width
+    cdef const Row* row
+    cdef const float* sums
+    cdef vf scale
+    for index in range(task.row_count):
+        row = &task.rows[index]
+        if (row.first >= row.last or guard == MASKED_ROWS and row.total == 0
+                or guard == NAN_ROWS and not row.total > 0):
+            memset(row.output, 0, width * sizeof(float))
+            continue
+        sums, scale, column = task.sums + index * whole_panels(width), splat(<float>1 / row.total), 0
+        while column + LANES <= width:
+            store(row.output + column, load(sums + column) * scale)
+            column += LANES
+        if column < width:
+            store_part(row.output + column, load(sums + column) * scale, width - column)
+
+
+cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Plan* plan = <Plan*>call.plan
+    cdef Py_ssize_t slot, block, first_block, first_row = begin % plan.row_blocks * plan.block_rows
+    cdef Task task
+    task.scores = <float*>scratch
+    task.sums = task.scores + plan.block_rows * plan.score_stride
+    task.packed = task.sums + plan.block_rows * whole_panels(plan.width)
+    task.tags = <Py_ssize_t*>(task.packed + plan.slots * plan.slot_floats)
+    for slot in range(plan.slots):
+        task.tags[slot] = -1
+    task.batch, task.key_head = begin // plan.row_blocks // plan.key_heads, begin // plan.row_blocks % plan.key_heads
+    for _ in range(end - begin):
+        task.row_count = min(plan.block_rows, plan.group * plan.queries - first_row)
+        start_rows(plan, call, &task, first_row)
+        block = first_block = task.first - task.first % BLOCK_KEYS
+        while block < task.last:
+            attend(plan, call, &task, block, block > first_block)
+            block += BLOCK_KEYS
+        finish_rows(plan, &task, call.parameters[GUARD])
+        first_row += task.row_count
+        if first_row == plan.group * plan.queries:
+            task.key_head, first_row = task.key_head + 1, 0
+        if task.key_head == plan.key_heads:
+            task.batch, task.key_head = task.batch + 1, 0
+    return NULL
+
+
+cdef bint plan_mask(Py_ssize_t* strides, const Operand* mask, const Py_ssize_t* scores) noexcept nogil:
+    """False unless the mask is absent or broadcasts to the scores' shape."""
+    cdef int axis
+    for axis in range(4):
+        strides[axis] = 0
+        if mask.rank == 4 and mask.shape[axis] != 1:
+            strides[axis] = mask.strides[axis]
+            if mask.shape[axis] != scores[axis]:
+                return False
+    return mask.rank == 0 or mask.rank == 4
+
+
+cdef bint has_one_or_all(const Operand* operand, Py_ssize_t count) noexcept nogil:
+    return operand.size == 1 or operand.size == count
+
+
+cdef bint is_contiguous_either_way(const Operand* operand) noexcept nogil:
+    return operand.strides[2] == 1 or operand.strides[3] == 1
+
+
+cdef Failure prepare(Call* call) noexcept nogil:
+    cdef Plan* plan = <Plan*>call.plan
+    cdef const Operand* inputs = call.operands
+    cdef const Py_ssize_t* keys = inputs[KEYS].shape
+    cdef const Py_ssize_t* values = inputs[VALUES].shape
+    cdef const Py_ssize_t* output = call.outputs.shape
+    cdef Py_ssize_t batch = inputs[QUERIES].shape[0], heads = inputs[QUERIES].shape[1], rows, block_keys
+    cdef Py_ssize_t scores[4]
+    plan.queries, plan.depth = inputs[QUERIES].shape[2], inputs[QUERIES].shape[3]
+    plan.key_heads, plan.keys, plan.width = keys[1], keys[2], values[3]
+    plan.group = heads // max(plan.key_heads, 1)
+    scores[:] = [batch, heads, plan.queries, plan.keys]
+    if (keys[0] != batch or values[0] != batch or values[1] != keys[1] or values[2] != keys[2] or keys[3] != plan.depth
+            or output[0] != batch or output[1] != plan.queries or output[2] != heads or output[3] != plan.width
+            or plan.group * plan.key_heads != heads or not has_one_or_all(&inputs[SINKS], heads)
+            or not has_one_or_all(&inputs[LENGTHS], batch) or not has_one_or_all(&inputs[POSITIONS], batch)):
+        return mismatch()
+    if not (plan_mask(plan.mask_strides[0], &inputs[SELECT], scores)
+            and plan_mask(plan.mask_strides[1], &inputs[BIAS], scores)):
+        return "the mask does not broadcast to [batch, heads, queries, keys]"
+    if call.outputs.size == 0:
+        call.tasks = 0
+        return NULL
+    plan.scale, plan.softcap = <float>real_parameter(call, SCALE), <float>real_parameter(call, SOFTCAP)
+    plan.fill = <float>real_parameter(call, FILL)
+    rows, block_keys = plan.group * plan.queries, min(plan.keys, <Py_ssize_t>BLOCK_KEYS)
+    plan.block_rows = min(rows, ceiling_divide(rows, ceiling_divide(rows, BLOCK_ROWS) * 6) * 6)
+    plan.row_blocks = ceiling_divide(rows, plan.block_rows)
+    plan.score_stride = whole_panels(block_keys) + PANEL  # a window's first key may be anywhere in a vector
+    plan.slot_floats = whole_panels(block_keys) * plan.depth + block_keys * whole_panels(plan.width)
+    plan.slots = ceiling_divide(plan.keys, BLOCK_KEYS) if plan.row_blocks > 1 else 1
+    if rows <= THIN_ROWS and is_contiguous_either_way(&inputs[KEYS]) and is_contiguous_either_way(&inputs[VALUES]):
+        plan.slots = 0
+    call.scratch_bytes = (plan.block_rows * (plan.score_stride + whole_panels(plan.width)) * sizeof(float)
+                          + plan.slots * (plan.slot_floats * sizeof(float) + sizeof(Py_ssize_t)))
+    call.tasks = batch * plan.key_heads * plan.row_blocks
+    call.flops = 2.0 * batch * heads * plan.queries * plan.keys * (plan.depth + plan.width)
+    call.nanoseconds = 100 * call.tasks + 15.0 * batch * heads * plan.queries + call.flops / 80 + call.traffic / 50
+    return NULL
+
+
+register("attention.softmax", prepare, run, sizeof(Plan),
+         "float32:rows:4 float32:strided:4 float32:strided:4 bool:rows float32:rows int64:dense int64:dense "
+         "float32:dense -> float32:rows:4", PARAMETER_COUNT, True)

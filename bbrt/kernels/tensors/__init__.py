@@ -1,0 +1,1 @@
+"""Element-wise work, movement, indexing, reductions and sorting."""

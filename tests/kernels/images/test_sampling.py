@@ -1,0 +1,143 @@
+"""The grid, regions, suppression and patches families."""
+
+import itertools
+
+import numpy as np
+import pytest
+from guarded import run_guarded, scattered
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+from bbrt.errors import RunError
+from bbrt.kernels.images.grid import MODES, PADDINGS
+
+WILD = [np.nan, np.inf, -np.inf, 1e30, -1e30, 3e9]
+
+
+def reference(operator, *inputs, **attributes):
+    feed = {f"x{index}": value for index, value in enumerate(inputs)}
+    return ReferenceEvaluator(helper.make_node(operator, list(feed), ["y"], **attributes)).run(None, feed)[0]
+
+
+def channels_last(x):
+    return np.ascontiguousarray(np.moveaxis(x, 1, -1))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize(("sizes", "dtype"), [((5,), "f"), ((4, 6), "f"), ((6, 3), "d"), ((2, 3, 2), "f")])
+def test_grid_sample(mode, padding, sizes, dtype):
+    random = np.random.default_rng(len(sizes))
+    x = random.normal(size=(2, 1, *sizes)).astype(dtype)
+    points = random.normal(size=(2, 15, len(sizes))).astype(dtype)
+    for corners, channels in ((0, 1), (1, 19)):
+        gains = np.linspace(1, 2, channels, dtype=dtype)
+        inputs = [scattered(channels_last(x) * gains, random, 1), scattered(points, random)]
+        parameters = [MODES.index(mode), PADDINGS.index(padding), corners]
+        y = run_guarded("grid.sample", inputs, [np.empty((2, 15, channels), dtype)], parameters)
+        grid = points.reshape(2, *[1] * (len(sizes) - 1), 15, -1)
+        expected = reference("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
+        np.testing.assert_allclose(y, expected.reshape(2, 15, 1) * gains, atol=2e-5)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_wild_points_stay_inside_the_image(size):
+    points = np.array([list(itertools.product(WILD, WILD))], "f")
+    for parameters in itertools.product(range(3), range(3), range(3)):
+        y = run_guarded("grid.sample", [np.ones((1, size, size, 2), "f"), points], [points], parameters)
+        if parameters[1]:
+            np.testing.assert_allclose(y, 1, atol=1e-6)
+        elif size > 1:
+            assert not y.any()
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize(("samples", "half_pixel", "dtype"), [(0, 0, "f"), (0, 1, "d"), (2, 1, "f"), (3, 0, "d")])
+def test_roi_align(mode, samples, half_pixel, dtype):
+    random = np.random.default_rng(samples)
+    x = random.normal(size=(2, 1, 7, 9)).astype(dtype)
+    boxes = np.concatenate([random.uniform(-6, 12, (8, 2)), random.uniform(5, 26, (8, 2))], 1).astype(dtype)
+    boxes[0] = [-50.3, -40.1, 70.2, 90.7]
+    images = random.integers(0, 2, 8)
+    gains = np.linspace(1, 2, 21, dtype=dtype)
+    parameters = [0.5, samples, half_pixel, mode == "max"]
+    y = run_guarded(
+        "regions.align", [channels_last(x) * gains, boxes, images], [np.empty((8, 2, 3, 21), dtype)], parameters
+    )
+    expected = reference(
+        "RoiAlign", x, boxes, images, mode=mode, output_height=2, output_width=3, sampling_ratio=samples,
+        spatial_scale=0.5, coordinate_transformation_mode="half_pixel" if half_pixel else "output_half_pixel",
+    )  # fmt: skip
+    np.testing.assert_allclose(y, channels_last(expected) * gains, atol=2e-5)
+
+
+def test_wild_regions_finish_inside_the_image():
+    boxes = np.array([[a, a, b, b] for a in [0, *WILD] for b in [0, *WILD]], "f")
+    x, like = np.ones((1, 3, 3, 2), "f"), np.empty((len(boxes), 2, 2, 2), "f")
+    for samples, takes_maximum in itertools.product([0, 2], [0, 1]):
+        y = run_guarded(
+            "regions.align", [x, boxes, np.zeros(len(boxes), int)], [like], [1.0, samples, 1, takes_maximum]
+        )
+        assert ((y >= 0) & (y <= 1.0001)).all()
+    assert np.isin(run_guarded("regions.max_pool", [x, np.pad(boxes, ((0, 0), (1, 0)))], [like], [1.0]), [0, 1]).all()
+
+
+@pytest.mark.parametrize("image", [-1, 1])
+def test_a_region_must_name_an_image(image):
+    x = np.ones((1, 1, 1, 1), "f")
+    with pytest.raises(RunError, match=f"image {image}, but the batch has 1"):
+        run_guarded("regions.align", [x, np.ones((1, 4), "f"), np.array([image])], [x], [1.0, 0, 0, 0])
+    with pytest.raises(RunError, match=f"image {image}, but the batch has 1"):
+        run_guarded("regions.max_pool", [x, np.full((1, 5), image, "f")], [x], [1.0])
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_max_roi_pool(dtype):
+    x = np.random.default_rng(0).normal(size=(2, 5, 6, 19)).astype(dtype)
+    boxes = np.array([[1, 2, 0, 8, 4], [0, 8, 8, 14, 8]], dtype)
+    y = run_guarded("regions.max_pool", [x, boxes], [np.empty((2, 2, 2, 19), dtype)], [0.5])
+    for row, column in np.ndindex(2, 2):
+        np.testing.assert_array_equal(
+            y[0, row, column], x[1, row : row + 2, 1 + 2 * column : 3 + 2 * column].max((0, 1))
+        )
+        np.testing.assert_array_equal(y[1, row, column], 0 if column else x[0, 4, 4:].max(0))
+
+
+@pytest.mark.parametrize("centered", [0, 1])
+@pytest.mark.parametrize(("count", "limit", "threshold"), [(0, 3, 0), (1, 3, np.nan), (70, 99, np.nan), (53, 5, 0.3)])
+def test_suppression(centered, count, limit, threshold):
+    random = np.random.default_rng(count)
+    boxes, scores = (
+        random.uniform(0, 9, (2, count, 4)).astype("f"),
+        random.normal(size=(2, 3, count)).round(1).astype("f"),
+    )
+    settings = [np.array([limit]), np.array([0.4], "f"), np.array([threshold], "f")]
+    chosen, counts = run_guarded(
+        "suppression.select",
+        [scattered(boxes, random), scattered(scores, random, 1), *settings],
+        [np.empty((2, 3, min(count, limit)), np.int32), np.empty(6, np.int64)],
+        [centered],
+    )
+    rows = run_guarded("suppression.list", [chosen, counts], [np.empty((counts.sum(), 3), np.int64)])
+    given = settings[:2] if np.isnan(threshold) else settings
+    np.testing.assert_array_equal(
+        rows, reference("NonMaxSuppression", boxes, scores, *given, center_point_box=centered)
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_patches_add_up(dtype, axes):
+    random = np.random.default_rng(axes)
+    for _ in range(6):
+        sizes, block, counts, strides, dilations, pads = random.integers(1, [[9], [3], [5], [4], [3], [3]], (6, axes))
+        x = random.integers(-9, 9, (2, *block, *counts)).astype(dtype)
+        expected = np.zeros((2, *sizes), dtype)
+        for index in np.ndindex(x.shape[1:]):
+            target = index[:axes] * dilations + index[axes:] * strides - pads
+            if ((target >= 0) & (target < sizes)).all():
+                expected[:, *target] += x[:, *index]
+        parameters = np.stack([strides, dilations, pads], 1).ravel()
+        np.testing.assert_array_equal(
+            run_guarded("patches.add", [scattered(x, random, 1)], [expected], parameters), expected
+        )
