@@ -1,4 +1,4 @@
-"""The kernel table: picks the builds that suit this CPU, and checks each call against its kernel's signature."""
+"""The kernel table: finds kernels by name, and checks each call against its kernel's signature."""
 from libc.stdint cimport uint32_t
 
 from bbrt.kernels.base.kernel cimport (
@@ -6,30 +6,12 @@ from bbrt.kernels.base.kernel cimport (
     UINT32, UINT64, Call, Failure, Nest, Operand, Prepare, Run, last_size, mismatch, row_stride_of,
 )
 
-import os
-
 from bbrt._libraries import module_of
-from bbrt.errors import Error, ModelError
+from bbrt.errors import ModelError
 from bbrt.program import ELEMENT_NAMES
 
 
 cdef extern from * nogil:
-    """
-    #if defined(__x86_64__)
-    #include <cpuid.h>
-    #define HAS(feature) __builtin_cpu_supports(feature)
-    /* Clang 14 can compile AVX-VNNI, but its __builtin_cpu_supports does not know the name. */
-    #define HAS_AVX2_VNNI ({ unsigned a, b, c, d; __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI; })
-    #else
-    #define HAS(feature) 0
-    #define HAS_AVX2_VNNI 0
-    #endif
-    #define HAS_AVX2 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"))
-    #define HAS_AVX512 (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl"))
-    #define HAS_AVX512_VNNI HAS("avx512vnni")
-    #define HAS_AVX512_BF16 HAS("avx512bf16")
-    """
-    bint HAS_AVX2, HAS_AVX512, HAS_AVX2_VNNI, HAS_AVX512_VNNI, HAS_AVX512_BF16
     bint add_overflows "__builtin_add_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
     bint multiply_overflows "__builtin_mul_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* result)
 
@@ -39,32 +21,6 @@ cdef enum:
 
 LAYOUTS = ("dense", "matrix", "rows", "strided")
 cdef dict table = {}
-
-
-def supported_builds() -> list:
-    """The instruction sets that this CPU runs, best first."""
-    builds = {"avx512": HAS_AVX2 and HAS_AVX512, "avx2": HAS_AVX2, "baseline": True}
-    return [build for build in builds if builds[build]]
-
-
-def choose_builds(list present) -> list:
-    """Which of the builds that are `present` to take a kernel family from, best first.
-
-    BBRT_ISA names an instruction set, and after it any additions to use: "avx2", or "avx512+vnni+bf16".
-    """
-    additions = {"avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI, "avx512_bf16": HAS_AVX512_BF16}
-    usable = [build for build in [*supported_builds(), "checked"] if build in present]
-    usable += [build for build in additions if additions[build] and build in present and build.split("_")[0] in usable]
-    chosen = os.environ.get("BBRT_ISA")
-    if chosen:
-        base, *added = chosen.split("+")
-        builds = [f"{base}_{name}" for name in added] + [base]
-    else:
-        builds = [build for build in reversed(usable) if build.split("_")[0] == usable[0]]
-    if not set(builds) <= set(usable) or builds[len(builds) - 1] in additions:
-        offered = ", ".join(usable).replace("_", "+")
-        raise Error(f"BBRT_ISA is {chosen!r}, but this CPU and installation offer only: {offered}")
-    return builds
 
 
 cdef class Kernel:

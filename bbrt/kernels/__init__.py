@@ -5,7 +5,7 @@ Python and for the families that cimport it.
 """
 
 from bbrt import _libraries
-from bbrt._kernels import choose_builds
+from bbrt._cpu import choose_builds
 
 BUILDS = choose_builds(_libraries.installed())
 for build in reversed(BUILDS):
