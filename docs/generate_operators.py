@@ -11,15 +11,14 @@ import onnx
 
 from bbrt.compiler.frontend.lower import MAX_FORKS, apply_operator
 from bbrt.compiler.frontend.ops.standard.casts import Cast
-from bbrt.compiler.frontend.registry import has_function_body, operators
+from bbrt.compiler.frontend.registry import operators
+from bbrt.compiler.frontend.schemas import OPSETS, has_function_body
 from bbrt.compiler.ir.building import Primitive
 from bbrt.compiler.ir.graph import Operation
 from bbrt.compiler.primitives.kernels import host
 from bbrt.roles import operators as roles
 
 PAGE = Path(__file__).with_name("operators.md")
-# Those of onnx 1.24, so that the page does not depend on the version installed.
-OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 ON_STRINGS = "on strings"
 UNLESS_FOLLOWED = "unless the items are known when compiling"
 SOMETIMES_HOST = {

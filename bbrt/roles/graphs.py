@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
-from bbrt.compiler.frontend.slots import nodes_in
+from bbrt.compiler.frontend.messages import nodes_in
 
 
 def reads(node: onnx.NodeProto) -> list[str]:

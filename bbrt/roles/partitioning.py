@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from bbrt.compiler.frontend.editing import whole_model
 from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.slots import is_for_host, open_slots, whole_model
+from bbrt.compiler.frontend.slots import is_for_host, open_slots
 from bbrt.errors import ModelError
 from bbrt.loading import compile
 from bbrt.program import Port, describe_tensor

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import onnx
 import onnx.inliner
 
+from bbrt.compiler.frontend.messages import nodes_in
 from bbrt.compiler.frontend.ports import declared_sizes
-from bbrt.compiler.frontend.slots import nodes_in
 from bbrt.errors import ModelError
 from bbrt.roles.graphs import called, producers, reads
 from bbrt.roles.operators import DOMAIN, attributes_of, kind_of, role_of

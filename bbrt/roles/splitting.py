@@ -10,7 +10,8 @@ from typing import Any
 import onnx
 
 from bbrt.compiler import infer_shapes
-from bbrt.compiler.frontend.slots import nodes_in, required_inputs, whole_model
+from bbrt.compiler.frontend.editing import required_inputs, whole_model
+from bbrt.compiler.frontend.messages import nodes_in
 from bbrt.compiler.ir.elements import element_of
 from bbrt.errors import ModelError
 from bbrt.roles.graphs import needed, piece, producers, reads

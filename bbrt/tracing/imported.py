@@ -11,12 +11,12 @@ import onnx
 import onnx.version_converter
 
 from bbrt.compiler import prepare
+from bbrt.compiler.frontend.editing import function_of, required_inputs, whole_model
 from bbrt.compiler.frontend.importing import opsets_of
 from bbrt.compiler.frontend.lower import Lowering
 from bbrt.compiler.frontend.passes.validate import validate
 from bbrt.compiler.frontend.ports import declared_sizes
 from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.slots import function_of, required_inputs, whole_model
 from bbrt.compiler.ir.building import Compilation, building
 from bbrt.compiler.ir.checks import same_size
 from bbrt.program import dtype_of

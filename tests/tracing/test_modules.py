@@ -244,7 +244,7 @@ def test_slots_are_checked():
     with pytest.raises(bbrt.ModelError, match="'typo'"):
         bbrt.compile(with_slot(), bind={"encode": product, "typo": product})
     for wrong in (bbrt.module(lambda x: x), bbrt.trace(product, bbrt.f64[3, 8]), bbrt.trace(dense, X, W, B), 3):
-        with pytest.raises(bbrt.ModelError, match=r"encode|expected an ONNX model"):
+        with pytest.raises(bbrt.ModelError, match=r"encode|expected a path, bytes"):
             bbrt.compile(with_slot(), bind={"encode": wrong})
     for wrong in (lambda x: x, lambda x: product(x)[1:], lambda x: product(x) > 0, lambda x: None, lambda x: 1 / 0):
         with pytest.raises(bbrt.RunError, match="slot 'encode'"):

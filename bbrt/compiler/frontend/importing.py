@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto
 
+from bbrt.compiler.frontend.messages import AttributeProto, attribute_value
 from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.registry import schema_of
+from bbrt.compiler.frontend.schemas import schema_of
 from bbrt.compiler.ir.building import MAX_NESTING
 from bbrt.compiler.ir.elements import element_of
 from bbrt.compiler.ir.graph import Graph, Node, Operation, Type, Value
 from bbrt.errors import ModelError
+
+if TYPE_CHECKING:
+    import onnx
 
 MAX_SPARSE_ELEMENTS = 1 << 31
 
@@ -34,15 +35,10 @@ def _named_constant(array: np.ndarray, name: str) -> Value:
     return Value(Type(element_of(array.dtype), array.shape), name, array)
 
 
-@functools.cache
-def _attribute_types(operation: Operation) -> dict[str, int]:
-    schema: Any = schema_of(operation)
-    return {name: int(attribute.type) for name, attribute in schema.attributes.items()} if schema else {}
-
-
 def _check_type(attribute: AttributeProto, operation: Operation, label: str) -> None:
     """Whole numbers may stand for floats, as they do when a node is made in Python."""
-    found, expected = attribute.type, _attribute_types(operation).get(attribute.name, attribute.type)
+    schema, found = schema_of(operation), attribute.type
+    expected = schema.attribute_types.get(attribute.name, found) if schema else found
     widened = {AttributeProto.INT: AttributeProto.FLOAT, AttributeProto.INTS: AttributeProto.FLOATS}.get(found)
     if found == AttributeProto.UNDEFINED or expected not in (found, widened):
         wanted, given = (AttributeProto.AttributeType.Name(kind) for kind in (expected, found))
@@ -77,11 +73,7 @@ class Importer:
         if proto.type == AttributeProto.SPARSE_TENSOR:
             return self.dense(proto.sparse_tensor)
         try:
-            if proto.type == AttributeProto.STRING:
-                return proto.s.decode()
-            if proto.type == AttributeProto.STRINGS:
-                return [text.decode() for text in proto.strings]
-            return onnx.helper.get_attribute_value(proto)
+            return attribute_value(proto)
         except ValueError as error:
             raise ModelError(f"attribute {proto.name!r} is damaged: {error}") from None
 

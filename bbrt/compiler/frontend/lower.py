@@ -2,74 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
-import onnx
-
-from bbrt.compiler.frontend.importing import Importer
-from bbrt.compiler.frontend.passes.captures import lift_captures
-from bbrt.compiler.frontend.passes.expand import expand, expand_node
-from bbrt.compiler.frontend.passes.validate import check_arity, unsupported, validate
-from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.registry import operator_of, schema_of
+from bbrt.compiler.frontend.function_bodies import function_body
+from bbrt.compiler.frontend.passes.expand import expand_node
+from bbrt.compiler.frontend.passes.validate import check_arity, check_elements, unsupported
+from bbrt.compiler.frontend.registry import operator_of
+from bbrt.compiler.frontend.schemas import OPSETS
 from bbrt.compiler.ir.building import builder, each_output
 from bbrt.compiler.ir.constants import constant
-from bbrt.compiler.ir.elements import OBJECT
 from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Operation, Value
 from bbrt.compiler.primitives.control import RanksDiffer, branch, only_arm
 from bbrt.errors import ModelError
 
 MAX_FORKS = 64  # how many times what follows an If may be compiled once for each arm
 Rest = tuple[tuple[Graph, int], ...]  # the Ifs whose arms are being lowered with what follows them, outermost first
-
-
-@functools.cache
-def _type_variables(operation: Operation) -> tuple[list[str], bool]:
-    """Each input's type variable, and whether the last also covers any further inputs."""
-    schema = schema_of(operation)
-    inputs = [each for each in schema.inputs if each.is_homogeneous] if schema else []
-    variadic = bool(inputs) and inputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
-    return [each.type_str for each in inputs], variadic
-
-
-def _check_types(operation: Operation, inputs: Sequence[Value | None]) -> None:
-    variables, variadic = _type_variables(operation)
-    first: dict[str, Value] = {}
-    for variable, value in zip(variables + variables[-1:] * len(inputs) * variadic, inputs):
-        if value is not None and first.setdefault(variable, value).element != value.element:
-            raise ModelError(f"its inputs {first[variable]} and {value} must have one element type")
-
-
-def _function_body(node: Node) -> onnx.FunctionProto:
-    """The body that ONNX's schema gives for a node whose inputs are lowered."""
-    schema: Any = schema_of(node.op)
-    versions = schema.function_opset_versions + schema.context_dependent_function_opset_versions
-    version = max((each for each in versions if each <= node.op.opset), default=min(versions))
-    if version in schema.function_opset_versions:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    names = [f"input{index}" if value else "" for index, value in enumerate(node.inputs)]
-    proto = onnx.helper.make_node(node.op.name, names, [value.name for value in node.outputs], domain=node.op.domain)
-    for name, attribute in node.attributes.items():
-        if isinstance(attribute, np.ndarray):
-            attribute = onnx.numpy_helper.from_array(attribute)
-        proto.attribute.append(onnx.helper.make_attribute(name, attribute, attr_type=int(schema.attributes[name].type)))  # type: ignore[arg-type]
-    types = [
-        onnx.helper.make_tensor_type_proto(
-            value.element, [size if isinstance(size, int) else None for size in value.shape]
-        )
-        if value and value.element != OBJECT
-        else onnx.TypeProto()
-        for value in node.inputs
-    ]
-    encoded = [each.SerializeToString() for each in types]
-    try:
-        body = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), encoded)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
-        raise ModelError(str(error)) from None
-    return onnx.FunctionProto.FromString(body)
 
 
 class Lowering:
@@ -157,10 +105,8 @@ class Lowering:
         inputs = [self.value(value) for value in node.inputs]
         operator = operator_of(node.op)
         if operator is None:
-            return self.lower_function(
-                Node(node.op, inputs, [Value(name=value.name) for value in node.outputs], node.attributes, node.sources)
-            )
-        _check_types(node.op, inputs)
+            return self.lower(function_body(node, inputs), [value for value in inputs if value])
+        check_elements(node.op, inputs)
         keywords = {
             name: self.as_function(attribute) if isinstance(attribute, Graph) else attribute
             for name, attribute in node.attributes.items()
@@ -181,23 +127,12 @@ class Lowering:
     def as_function(self, body: Graph) -> Any:
         return lambda *arguments: self.lower(body, arguments)
 
-    def lower_function(self, node: Node) -> list[Value]:
-        opsets = {"": onnx.defs.onnx_opset_version(), node.op.domain: node.op.opset}
-        function, arguments = _function_body(node), [value for value in node.inputs if value]
-        node.inputs = [value and Value() for value in node.inputs]
-        body = Importer(Source(onnx.ModelProto()), opsets).call(function, node)
-        body.inputs = [value for value in node.inputs if value]
-        expand(body)
-        lift_captures(body)
-        validate(body)
-        return self.lower(body, arguments)
-
 
 def apply_operator(
     name: str, *inputs: Value | None, domain: str = "", opset: int = 0, outputs: int = 1, **attributes: Any
 ) -> list[Value]:
     """Builds any operator on lowered values, in the newest opset unless one is given."""
-    operation = Operation(domain, name, opset or (1 if domain else onnx.defs.onnx_opset_version()))
+    operation = Operation(domain, name, opset or (1 if domain else OPSETS[""]))
     results = [Value(name=f"output{index}") for index in range(outputs)]
     node = Node(operation, list(inputs), results, attributes, builder().sources or (name,))  # type: ignore[arg-type]
     expand_node(node)

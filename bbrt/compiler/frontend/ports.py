@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
 
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.ir import dims
@@ -20,6 +19,9 @@ from bbrt.compiler.ir.graph import UNKNOWN, Graph, Shape, Type, Value
 from bbrt.errors import ModelError
 from bbrt.loading.deferred import UnknownRank, outline_of
 from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port
+
+if TYPE_CHECKING:
+    import onnx
 
 READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "OptionalGetElement")
 NAMED_SIZES = "bbrt.named_sizes"  # in a graph's metadata: its input axes of one name do have one size

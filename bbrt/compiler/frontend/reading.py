@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, EncodeError, Message
-from onnx import AttributeProto, ModelProto, TensorProto, helper
 
+from bbrt.compiler.frontend.messages import AttributeProto, ModelProto, TensorProto, has_valid_text, is_model
 from bbrt.compiler.ir.elements import bit_width
 from bbrt.errors import ModelError, UnreadableModel
 from bbrt.program import ELEMENT_NAMES, MAX_RANK, dtype_of
@@ -27,7 +26,7 @@ SMALLEST_BLOCK = 1024  # bytes; less is not worth a walk in Python
 MAX_DEPTH = 100  # of messages, as in protobuf's own parser; a subgraph takes three
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
+_GRAPH = ModelProto.DESCRIPTOR.fields_by_name["graph"].message_type
 # On the wire, these fields hold the same bytes that raw_data would.
 _PLAIN_FIELDS = {
     TensorProto.FLOAT_DATA_FIELD_NUMBER: (TensorProto.FLOAT, TensorProto.COMPLEX64),
@@ -56,11 +55,13 @@ _OTHER_FORMATS = {
 }
 
 
-@dataclass
 class Source:
-    proto: ModelProto
-    blocks: list[np.ndarray] = field(default_factory=list)  # of bytes
-    data_files: list[str] = field(default_factory=list)  # the external locations that blocks came from
+    """A model as it was read."""
+
+    def __init__(self, proto: ModelProto, blocks: Sequence[np.ndarray] = (), data_files: Sequence[str] = ()) -> None:
+        self.proto = proto
+        self.blocks = list(blocks)  # of bytes
+        self.data_files = list(data_files)  # the external locations that blocks came from
 
     def array(self, tensor: TensorProto) -> np.ndarray:
         """A tensor's value, with narrow types at one element a byte. It may be a read-only, unaligned view."""
@@ -84,12 +85,11 @@ class Source:
         dtype, count = dtype_of(element), math.prod(shape)
         bits = bit_width(element)
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = self._block(tensor)
+            data = self.block(tensor)
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:
-            name = helper.tensor_dtype_to_field(element)
-            data = np.array(getattr(tensor, name), _FIELD_TYPES[name])
+            data = _listed_numbers(tensor)
             data = (data.astype(f"u{dtype.itemsize}") if data.dtype.kind in "iu" else data).view(np.uint8)
             if bits == 6:  # the one narrow type that is not packed in this field
                 data, bits = data & 63, 8
@@ -99,11 +99,26 @@ class Source:
             return data.astype(bool)
         return (_unpack(data, bits)[:count] if bits < 8 else data).view(dtype)
 
-    def _block(self, tensor: TensorProto) -> np.ndarray:
+    def block(self, tensor: TensorProto) -> np.ndarray:
+        """The bytes of a tensor whose data is external."""
         location = _external_entries(tensor).get("location", "")
-        if location[:1] != "#" or not 0 <= int(location[1:]) < len(self.blocks):
-            raise ValueError("its data is external, and has no location")
+        if location[:1] != "#" or not location[1:].isdecimal() or int(location[1:]) >= len(self.blocks):
+            raise ModelError(f"tensor {tensor.name!r} is damaged: its data is external, and has no location")
         return self.blocks[int(location[1:])]
+
+
+def _listed_numbers(tensor: TensorProto) -> np.ndarray:
+    """The field that holds a tensor of this type if it has no raw data."""
+    match tensor.data_type:
+        case TensorProto.FLOAT | TensorProto.COMPLEX64:
+            return np.array(tensor.float_data, np.float32)
+        case TensorProto.DOUBLE | TensorProto.COMPLEX128:
+            return np.array(tensor.double_data, np.float64)
+        case TensorProto.INT64:
+            return np.array(tensor.int64_data, np.int64)
+        case TensorProto.UINT32 | TensorProto.UINT64:
+            return np.array(tensor.uint64_data, np.uint64)
+    return np.array(tensor.int32_data, np.int32)
 
 
 def _unpack(data: np.ndarray, bits: int) -> np.ndarray:
@@ -268,13 +283,13 @@ def _serialize_without(message: Message, skipped: str) -> memoryview:
 
 def _lift_proto(reader: _Reader, proto: ModelProto) -> bytes:
     """Serializes the initializers one by one, because together they may be more than protobuf can."""
-    graph = [reader.lift(_serialize_without(proto.graph, "initializer"), proto.graph.DESCRIPTOR)]
+    graph = [reader.lift(_serialize_without(proto.graph, "initializer"), _GRAPH)]
     for tensor in proto.graph.initializer:
         data = tensor.SerializeToString()
         if len(data) >= SMALLEST_BLOCK or tensor.data_location == TensorProto.EXTERNAL:
-            data = reader.lift(memoryview(data), tensor.DESCRIPTOR)
+            data = reader.lift(memoryview(data), TensorProto.DESCRIPTOR)
         graph.append(_delimited(proto.graph.INITIALIZER_FIELD_NUMBER, data))
-    rest = reader.lift(_serialize_without(proto, "graph"), proto.DESCRIPTOR)
+    rest = reader.lift(_serialize_without(proto, "graph"), ModelProto.DESCRIPTOR)
     return rest + _delimited(proto.GRAPH_FIELD_NUMBER, b"".join(graph)) if proto.HasField("graph") else rest
 
 
@@ -285,7 +300,7 @@ def read_model(source: Any) -> Source:
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
     name, reader = "the model" if path is None else repr(path), _Reader(path)
     try:
-        if isinstance(source, ModelProto):
+        if is_model(source):
             skeleton = _lift_proto(reader, source)
         elif path is not None or isinstance(source, bytes | bytearray | memoryview):
             data = np.frombuffer(bytes(source), np.uint8) if path is None else map_file(path)
@@ -298,5 +313,6 @@ def read_model(source: Any) -> Source:
         raise UnreadableModel(f"{name} cannot be read as ONNX: {error}") from None
     if not proto.HasField("graph"):
         raise UnreadableModel(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
-    _repair_text(proto)
+    if not has_valid_text(skeleton):
+        _repair_text(proto)
     return Source(proto, reader.blocks, list(reader.files))

@@ -1,25 +1,24 @@
-"""Operators by name. Each is one function in bbrt/compiler/frontend/ops."""
+"""Operators by name. Each is one function in bbrt/compiler/frontend/ops, whose file is imported when it is needed."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-import onnx
-
+from bbrt.compiler.frontend.tables.operators import FILES
 from bbrt.compiler.ir.graph import Operation
 
 INJECTED = frozenset({"opset", "outputs"})
+PACKAGE = "bbrt.compiler.frontend.ops"
+_HOMES = {(domain, name): file for (file, domain), names in FILES.items() for name in names}
 
 
-@dataclass
 class Operator:
-    function: Callable[..., Any]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
 
     @functools.cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -60,28 +59,20 @@ def operator(function: Any = None, *, name: str = "", domain: str = "") -> Any:
 
 
 def import_all(package: str) -> None:
+    import pkgutil
+
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         importlib.import_module(module.name)
 
 
 @functools.cache
 def operators() -> dict[tuple[str, str], Operator]:
-    import_all("bbrt.compiler.frontend.ops")
+    import_all(PACKAGE)
     return _operators
 
 
 def operator_of(operation: Operation) -> Operator | None:
-    return operators().get((operation.domain, operation.name))
-
-
-@functools.cache
-def schema_of(operation: Operation) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(operation.name, min(operation.opset, 2**31 - 1), operation.domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def has_function_body(operation: Operation) -> bool:
-    schema: Any = schema_of(operation)
-    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+    key = operation.domain, operation.name
+    if key not in _operators and key in _HOMES:
+        importlib.import_module(f"{PACKAGE}.{_HOMES[key]}")
+    return _operators.get(key) or operators().get(key)  # the table only saves time: it may lack a new operator

@@ -36,6 +36,12 @@ def bit_width(element: int) -> int:
     return int(digits[0]) if digits else 8 * itemsize(element)
 
 
+def limits(element: int) -> tuple[int, int]:
+    """The smallest and largest value of an integer type."""
+    count = 2 ** bit_width(element)
+    return (0, count - 1) if ELEMENT_NAMES[element].startswith("u") else (-count // 2, count // 2 - 1)
+
+
 def computed(element: int) -> int:
     """The type that kernels compute in: float32, float64, int32, int64 or uint64."""
     if element in (FLOAT64, INT64, UINT64):

@@ -9,19 +9,12 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import made_by, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
 from bbrt.compiler.ir.constants import constant, scalar_of
-from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, bit_width
+from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, limits
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.optimize.rewriting import operands_of
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
-from bbrt.program import ELEMENT_NAMES
-
-
-def limits(element: int) -> tuple[int, int]:
-    """The smallest and largest value of an integer type."""
-    count = 2 ** bit_width(element)
-    return (0, count - 1) if ELEMENT_NAMES[element].startswith("u") else (-count // 2, count // 2 - 1)
 
 
 def steps_of(x: Value, scale: Value) -> Value:

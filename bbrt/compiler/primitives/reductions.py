@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-import ml_dtypes
-
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import like_first, primitive
 from bbrt.compiler.ir.checks import checked_axes, require
 from bbrt.compiler.ir.dims import Dim
-from bbrt.compiler.ir.elements import BOOL, FLOATS, INT32, INT64, computed
+from bbrt.compiler.ir.elements import BOOL, FLOATS, INT32, INT64, computed, limits
 from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import cast, clip, widened
 from bbrt.compiler.primitives.kernels import kernel
@@ -27,10 +25,7 @@ def floats_like_first(x: Value, *others: Value, **attributes: object) -> Type:
 
 
 def _integer_range(x: Value) -> tuple[int, int]:
-    if x.element == BOOL:
-        return 0, 1
-    limits = ml_dtypes.iinfo(x.dtype)
-    return limits.min, limits.max
+    return (0, 1) if x.element == BOOL else limits(x.element)
 
 
 @primitive(lambda x, *centre, kind, shape: Type(x.element, shape))

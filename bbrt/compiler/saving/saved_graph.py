@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
 
 from bbrt.compiler import Options, compile_program
+from bbrt.compiler.frontend.messages import ModelProto
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.frontend.reading import read_model as read_model
 from bbrt.compiler.frontend.slots import fill_slots as fill_slots

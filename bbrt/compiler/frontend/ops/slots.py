@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-import onnx
-
+from bbrt.compiler.frontend.messages import TypeProto
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import require, same_size
@@ -23,8 +22,8 @@ def Slot(
     slot: str,
     call: str,
     returns: str,
-    arguments: Sequence[onnx.TypeProto] = (),
-    results: Sequence[onnx.TypeProto] = (),
+    arguments: Sequence[TypeProto] = (),
+    results: Sequence[TypeProto] = (),
     names: Sequence[str] = (),
     sizes: Sequence[str] = (),
     body: Body | None = None,

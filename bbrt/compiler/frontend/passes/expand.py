@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections import ChainMap
-from typing import Any
-
 import numpy as np
-import onnx
 
-from bbrt.compiler.frontend.importing import Importer
-from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.registry import operator_of, schema_of
+from bbrt.compiler.frontend.registry import operator_of
+from bbrt.compiler.frontend.schemas import schema_of
 from bbrt.compiler.ir.constants import constant
-from bbrt.compiler.ir.graph import Graph, Node, Operation
-
-
-@functools.cache
-def _defaults(operation: Operation) -> dict[str, Any]:
-    schema = schema_of(operation)
-    importer = Importer(Source(onnx.ModelProto()), {})
-    attributes = schema.attributes.items() if schema else ()
-    return {
-        name: importer.attribute(each.default_value, ChainMap()) for name, each in attributes if each.default_value.type
-    }
+from bbrt.compiler.ir.graph import Graph, Node
 
 
 def expand_node(node: Node) -> None:
-    node.attributes = _defaults(node.op) | node.attributes
+    schema = schema_of(node.op)
+    node.attributes = (schema.defaults if schema else {}) | node.attributes
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
     operator = operator_of(node.op)

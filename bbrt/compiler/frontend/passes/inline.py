@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-
-import onnx
+from typing import TYPE_CHECKING
 
 from bbrt.compiler.frontend.importing import Importer, domain_of
+from bbrt.compiler.frontend.messages import nodes_in
 from bbrt.compiler.ir.graph import Graph, Node, Operation
 from bbrt.errors import ModelError
+
+if TYPE_CHECKING:
+    import onnx
 
 MAX_NODES = 2_000_000
 MAX_CALL_DEPTH = 100
@@ -18,10 +21,7 @@ Key = tuple[str, str, str]
 
 
 def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[Key]:
-    for node in nodes:
-        yield domain_of(node.domain), node.op_type, node.overload
-        for attribute in node.attribute:
-            yield from _calls(attribute.g.node)
+    return ((domain_of(node.domain), node.op_type, node.overload) for node in nodes_in(nodes))
 
 
 def _check_growth(model: onnx.ModelProto, functions: dict[Key, onnx.FunctionProto]) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import onnx
-
-from bbrt.compiler.frontend.registry import INJECTED, has_function_body, operator_of, schema_of
-from bbrt.compiler.ir.graph import Graph, Node
+from bbrt.compiler.frontend.registry import INJECTED, operator_of
+from bbrt.compiler.frontend.schemas import has_function_body, is_known_opset, schema_of
+from bbrt.compiler.ir.graph import Graph, Node, Operation, Value
 from bbrt.errors import ModelError
 
 
@@ -19,7 +18,7 @@ def unsupported(node: Node) -> Iterator[str]:
             yield f"operator {node.op}"
     elif node.op.domain == "" and node.op.opset == 0:
         yield "operators of a domain for which the model imports no opset"
-    elif node.op.domain == "" and node.op.opset > onnx.defs.onnx_opset_version():
+    elif node.op.domain == "" and not is_known_opset(node.op.opset):
         yield f"opset {node.op.opset}, which is newer than the installed onnx package"
     elif not operator.takes_any(inspect.Parameter.VAR_KEYWORD):
         for name in node.attributes.keys() - (operator.keywords - INJECTED):
@@ -28,7 +27,7 @@ def unsupported(node: Node) -> Iterator[str]:
 
 def check_arity(node: Node) -> None:
     operator, schema = operator_of(node.op), schema_of(node.op)
-    if schema and not schema.min_output <= len(node.outputs) <= schema.max_output:
+    if schema and not schema.min_outputs <= len(node.outputs) <= schema.max_outputs:
         raise ModelError(f"it cannot have {len(node.outputs)} outputs")
     if operator is None:
         return
@@ -37,6 +36,20 @@ def check_arity(node: Node) -> None:
     given = {name for name, value in zip(operator.inputs, node.inputs) if value is not None} | node.attributes.keys()
     if missing := operator.required - given:
         raise ModelError(f"it lacks {', '.join(map(repr, sorted(missing)))}")
+
+
+def check_elements(operation: Operation, inputs: Sequence[Value | None]) -> None:
+    """Inputs that share a type variable must have one element type."""
+    schema = schema_of(operation)
+    if schema is None:
+        return
+    variables = schema.type_variables
+    if schema.is_variadic:
+        variables += variables[-1:] * len(inputs)
+    first: dict[str, Value] = {}
+    for variable, value in zip(variables, inputs):
+        if value is not None and first.setdefault(variable, value).element != value.element:
+            raise ModelError(f"its inputs {first[variable]} and {value} must have one element type")
 
 
 def validate(graph: Graph) -> None:

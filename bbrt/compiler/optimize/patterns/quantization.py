@@ -9,7 +9,7 @@ import numpy as np
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir.building import Primitive, made_by
 from bbrt.compiler.ir.constants import constant, scalar_of
-from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, UINT8, bit_width, element_of
+from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, UINT8, bit_width, element_of, limits
 from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.patterns.weights import per_channel
 from bbrt.compiler.optimize.rewriting import either_order, rule
@@ -21,7 +21,7 @@ from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
 from bbrt.compiler.primitives.origins import halves_of, origin_of
 from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense, stays_narrow
-from bbrt.compiler.primitives.quantization import dequantize, dequantized, limits, quantized, steps_of
+from bbrt.compiler.primitives.quantization import dequantize, dequantized, quantized, steps_of
 from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
 
 BYTE_PRODUCTS = (byte_dense, byte_convolved)

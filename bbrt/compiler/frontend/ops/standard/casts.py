@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
-
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import require
-from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width
+from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width, limits
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.origins import remember
-from bbrt.compiler.primitives.quantization import limits
 from bbrt.compiler.primitives.strings import convert
 from bbrt.program import ELEMENT_NAMES, dtype_of
 
@@ -36,6 +33,8 @@ def Cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
     if x.element != to and name == "float8_e8m0fnu":
         x = _before_rounding_down(x, round_mode, saturate)
     elif saturate and name.startswith("float8") and x.element != to:
+        import ml_dtypes  # slow to import, and only these types need it
+
         largest = float(ml_dtypes.finfo(dtype_of(to)).max)
         x = clip(cast(x, FLOAT64 if x.element == FLOAT64 else FLOAT32), -largest, largest)
     elif x.element in FLOATS and to in INTEGERS and bit_width(to) < 8:

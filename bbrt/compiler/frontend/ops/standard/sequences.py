@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import onnx
-
+from bbrt.compiler.frontend.messages import TypeProto
 from bbrt.compiler.frontend.ports import container_of
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import checked_axis, require, same_shape, same_size
@@ -155,7 +154,7 @@ def SequenceMap(first: Value, *others: Value, body: Body, outputs: int) -> list[
 
 
 @operator
-def Optional(content: Value | None = None, *, type: onnx.TypeProto | None = None) -> Value:
+def Optional(content: Value | None = None, *, type: TypeProto | None = None) -> Value:
     if content:
         return host("objects.optional", [content], object_type("optional", container_for(content)))
     require(type is not None, "it needs an input or a type")
