@@ -27,11 +27,11 @@ def home():
     return frame.f_globals["__name__"].removeprefix(registry.PACKAGE + ".")
 
 class Listing(dict):
-    def __setitem__(self, key, operator):
+    def __setitem__(self, key, function):
         print(home(), *key, sep=",")
-        super().__setitem__(key, operator)
+        super().__setitem__(key, function)
 
-registry._operators = Listing()
+registry._functions = Listing()
 registry.operators()
 """
 

@@ -40,8 +40,8 @@ def with_valid_checksums(data):
     return bytes(data)
 
 
-def contents_of(program, origin=None):
-    return file.join(file.serialize(program, origin or file.Origin())).tobytes()
+def contents_of(program, graph=None):
+    return file.join(file.serialize(program, graph or file.SavedGraph())).tobytes()
 
 
 def change_bytes(data, generator, start=12, end=None):

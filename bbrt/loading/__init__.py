@@ -83,10 +83,10 @@ def _open_file(source: Any) -> File | None:
 
 
 def _saved_options(saved: File) -> dict[str, Any]:
-    if not len(saved.origin.description):
+    if not len(saved.graph.description):
         raise ModelError(f"{saved.name} cannot be compiled again: it was saved without its graph")
     try:
-        return _DEFAULTS | compiler_options(**decode(saved.origin.description)["options"])
+        return _DEFAULTS | compiler_options(**decode(saved.graph.description)["options"])
     except (ValueError, TypeError, LookupError) as error:
         raise saved.damaged(f"its options cannot be read: {error}") from None
 
@@ -98,7 +98,7 @@ def _open(
         raise ModelError(f"bind maps the names of slots to what fills them; found a {type(bind).__name__}")
     saved = _open_file(source)
     if reuse and saved and saved.is_current and (not given or given.items() <= _saved_options(saved).items()):
-        return Model(saved.program(), threads, max_memory, saved.origin, bind)
+        return Model(saved.program(), threads, max_memory, saved.graph, bind)
     thread_count(threads)  # a mistake in these should not wait for the compile
     if max_memory is not None:
         whole_number("max_memory", max_memory, 1)
@@ -115,7 +115,7 @@ def _open(
 
         entry = Entry(path, options)
         if found := entry.find():
-            return Model(found.program(), threads, max_memory, found.origin)
+            return Model(found.program(), threads, max_memory, found.graph)
     saved_graph = _import_compiler(saved)
     from bbrt.loading.deferred import DeferredModel, UnknownRank
 
@@ -124,23 +124,21 @@ def _open(
     if entry:
         entry.depend_on(graph.data_files)
     try:
-        program, origin = saved_graph.compile_with_origin(graph, options)
+        program, kept = saved_graph.compile_with_graph(graph, options)
     except UnknownRank as unknown:
         graph.blocks = [block.copy() for block in graph.blocks]  # the file may change before the first call
         with_ranks = partial(_with_ranks, graph, options, threads, max_memory, bind)
         return DeferredModel(unknown, with_ranks, thread_count(threads))
-    if entry and (stored := entry.store(program, origin)):
-        return Model(stored.program(), threads, max_memory, stored.origin)
-    program, origin = saved_graph.detach(graph, program, origin, may_use_disk=path is not None)
-    return Model(program, threads, max_memory, origin, bind)
+    if entry and (stored := entry.store(program, kept)):
+        return Model(stored.program(), threads, max_memory, stored.graph)
+    program, kept = saved_graph.detach(graph, program, kept, may_use_disk=path is not None)
+    return Model(program, threads, max_memory, kept, bind)
 
 
 def _with_ranks(
     graph: Any, options: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, shapes: Shapes
 ) -> Model:
-    program, _ = _import_compiler(None).compile_with_origin(
-        graph, options | {"shapes": {**options["shapes"], **shapes}}
-    )
+    program, _ = _import_compiler(None).compile_with_graph(graph, options | {"shapes": {**options["shapes"], **shapes}})
     return Model(program, threads, max_memory, bind=bind)
 
 

@@ -92,12 +92,12 @@ class Entry:
         except OSError:
             self._folder = ""
 
-    def store(self, program: Program, origin: file.Origin) -> file.File | None:
+    def store(self, program: Program, graph: file.SavedGraph) -> file.File | None:
         """The stored model, mapped, unless it is too large or its files changed during the compile."""
         with suppress(OSError, ModelError):
             if not self._folder or any(_identity(path) != known for path, known in self._identities.items()):
                 return None
-            pieces = file.serialize(program, origin)
+            pieces = file.serialize(program, graph)
             if (size := sum(map(len, pieces))) <= self._limit:
                 self._evict(self._limit - size)
                 if self._data_files:

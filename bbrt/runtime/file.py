@@ -22,14 +22,14 @@ ALIGNMENT = 64
 VERIFIED_BYTES = 1 << 18  # up to this size, checking the whole file costs too little to leave out
 
 # Magic, front checksum, back checksum, version, counts of constants and originals, fingerprint, and where the program,
-# the origin and the file end. The front checksum covers what follows it, up to the program's end; the back, the rest.
+# the graph and the file end. The front checksum covers what follows it, up to the program's end; the back, the rest.
 HEADER = struct.Struct("<8sIIIII12sQQQ")
 _FRONT_START = 12
 
 Buffer = bytes | np.ndarray
 
 
-class Origin:
+class SavedGraph:
     """What a program was compiled from. Running never touches it, and only the compiler can read it."""
 
     def __init__(self, description: Buffer = b"", originals: Sequence[np.ndarray] = ()) -> None:
@@ -58,21 +58,21 @@ def checksum(pieces: Iterable[Any]) -> int:
     return value
 
 
-def serialize(program: Program, origin: Origin) -> list[Buffer]:
+def serialize(program: Program, graph: SavedGraph) -> list[Buffer]:
     """The file, in pieces that refer to the weights where they are."""
     fields = encode({name: value for name, value in program._asdict().items() if name != "constants"})
-    blocks = [bytes_of(array) for array in (*program.constants, *origin.originals)]
+    blocks = [bytes_of(array) for array in (*program.constants, *graph.originals)]
     program_end = HEADER.size + 16 * len(blocks) + len(fields)
-    end = origin_end = program_end + len(origin.description)
+    end = graph_end = program_end + len(graph.description)
     extents: list[int] = []
-    back: list[Buffer] = [origin.description]
+    back: list[Buffer] = [graph.description]
     for block in blocks:
         padding = -end % ALIGNMENT
         back += [bytes(padding), block]
         extents += [end + padding, len(block)]
         end += padding + len(block)
-    counts = len(program.constants), len(origin.originals)
-    header = HEADER.pack(MAGIC, 0, checksum(back), VERSION, *counts, FINGERPRINT, program_end, origin_end, end)
+    counts = len(program.constants), len(graph.originals)
+    header = HEADER.pack(MAGIC, 0, checksum(back), VERSION, *counts, FINGERPRINT, program_end, graph_end, end)
     front = [header[_FRONT_START:], np.array(extents, "<u8").tobytes(), fields]
     return [MAGIC, struct.pack("<I", checksum(front)), *front, *back]
 
@@ -155,7 +155,7 @@ class File:
             raise ModelError(f"{name} is truncated: it has {len(data)} bytes")
         header = HEADER.unpack_from(data.data)
         magic, front, self._back_checksum, version, constants, originals, fingerprint = header[:7]
-        program_end, origin_end, size = header[7:]
+        program_end, graph_end, size = header[7:]
         program_start = HEADER.size + 16 * (constants + originals)
         if magic != MAGIC:
             raise self.damaged("its first bytes are wrong; was it copied as text?")
@@ -163,7 +163,7 @@ class File:
             raise ModelError(f"{name} is in format {version}, and this bbrt reads format {VERSION}; upgrade bbrt")
         if len(data) < size:
             raise ModelError(f"{name} is truncated: it has {len(data):,} of its {size:,} bytes")
-        if not program_start <= program_end <= origin_end <= size == len(data):
+        if not program_start <= program_end <= graph_end <= size == len(data):
             raise self.damaged("its header does not match its length")
         if checksum([data[_FRONT_START:program_end]]) != front:
             raise self.damaged("the checksum of its header and op list is wrong")
@@ -171,12 +171,12 @@ class File:
             data = join([data])
         blocks = []
         for start, length in data[HEADER.size : program_start].view("<u8").reshape(-1, 2).tolist():
-            if start % ALIGNMENT or not origin_end <= start <= size - length:
+            if start % ALIGNMENT or not graph_end <= start <= size - length:
                 raise self.damaged("a tensor lies outside it")
             blocks.append(data[start : start + length])
         self.is_current = fingerprint == FINGERPRINT  # otherwise its op list is for other kernels
         self.constants = blocks[:constants]
-        self.origin = Origin(data[program_end:origin_end], blocks[constants:])
+        self.graph = SavedGraph(data[program_end:graph_end], blocks[constants:])
         self._fields, self._back = data[program_start:program_end], data[program_end:]
         if size <= VERIFIED_BYTES:
             self.verify()
@@ -185,7 +185,7 @@ class File:
         return ModelError(f"{self.name} is damaged: {cause}")
 
     def verify(self) -> None:
-        """Checks the weights and the embedded graph, which means reading the whole file."""
+        """Checks the weights and the saved graph, which means reading the whole file."""
         if checksum([self._back]) != self._back_checksum:
             raise self.damaged("the checksum of its weights and graph is wrong")
 

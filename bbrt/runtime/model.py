@@ -24,7 +24,7 @@ class Model(Executor):
         program: Program,
         threads: int | None = None,
         max_memory: int | None = None,
-        origin: file.Origin | None = None,
+        saved_graph: file.SavedGraph | None = None,
         bind: Mapping[str, Any] | None = None,
     ) -> None:
         max_memory = None if max_memory is None else whole_number("max_memory", max_memory, 1)
@@ -32,7 +32,7 @@ class Model(Executor):
         if self.hosting:
             self.hosting.fill_slots(bind or {})
         self._settings = threads, max_memory, self.hosting.slots if self.hosting else {}
-        self._origin = origin or file.Origin()
+        self._saved_graph = saved_graph or file.SavedGraph()
         self._thawed: tuple[frozenset[str], Model] | None = None
 
     def __repr__(self) -> str:
@@ -69,10 +69,10 @@ class Model(Executor):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .bbrt file. An old one stays whole until the new one is, and for whoever has it loaded."""
-        file.save(path, file.serialize(self.program, self._origin))
+        file.save(path, file.serialize(self.program, self._saved_graph))
 
     def _contents(self) -> np.ndarray:
-        return file.join(file.serialize(self.program, self._origin))
+        return file.join(file.serialize(self.program, self._saved_graph))
 
     async def run_async(
         self,

@@ -26,7 +26,7 @@ def test_damaged_encodings_run_or_are_refused(proto, feed):
     assert 0 < sum(survives(change_bytes(data, random.Random(seed)), feed) for seed in range(400)) < 400
 
 
-def test_damaged_origins_compile_or_are_refused(dense, tmp_path):
+def test_damaged_graphs_compile_or_are_refused(dense, tmp_path):
     bbrt.compile(dense[0]).save(tmp_path / "m.bbrt")
     data, compiled = (tmp_path / "m.bbrt").read_bytes(), 0
     for seed in range(300):

@@ -17,31 +17,22 @@ _HOMES = {(domain, name): file for (file, domain), names in FILES.items() for na
 
 
 class Operator:
+    """A function, and what its signature says."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-
-    @functools.cached_property
-    def parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())
-
-    @functools.cached_property
-    def inputs(self) -> list[str]:
-        return [parameter.name for parameter in self.parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
-
-    @functools.cached_property
-    def keywords(self) -> frozenset[str]:
-        return frozenset(parameter.name for parameter in self.parameters if parameter.kind == parameter.KEYWORD_ONLY)
-
-    @functools.cached_property
-    def required(self) -> frozenset[str]:
-        named = {*self.inputs, *self.keywords} - INJECTED
-        return frozenset(each.name for each in self.parameters if each.name in named and each.default is each.empty)
-
-    def takes_any(self, kind: Any) -> bool:
-        return any(parameter.kind == kind for parameter in self.parameters)
+        parameters = inspect.signature(function).parameters.values()
+        self.inputs = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self.keywords = frozenset(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
+        self.attributes = self.keywords - INJECTED
+        named = {*self.inputs, *self.attributes}
+        self.required = frozenset(each.name for each in parameters if each.name in named and each.default is each.empty)
+        self.takes_any_inputs = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+        self.takes_any_attributes = any(each.kind == each.VAR_KEYWORD for each in parameters)
 
 
-_operators: dict[tuple[str, str], Operator] = {}
+_functions: dict[tuple[str, str], Callable[..., Any]] = {}
+_operator = functools.cache(Operator)  # made on first use: a model needs few of the operators in a file
 
 
 def operator(function: Any = None, *, name: str = "", domain: str = "") -> Any:
@@ -54,7 +45,7 @@ def operator(function: Any = None, *, name: str = "", domain: str = "") -> Any:
     """
     if function is None:
         return functools.partial(operator, name=name, domain=domain)
-    _operators[domain, name or function.__name__] = Operator(function)
+    _functions[domain, name or function.__name__] = function
     return function
 
 
@@ -66,13 +57,19 @@ def import_all(package: str) -> None:
 
 
 @functools.cache
-def operators() -> dict[tuple[str, str], Operator]:
+def _import_operators() -> None:
     import_all(PACKAGE)
-    return _operators
+
+
+def operators() -> dict[tuple[str, str], Operator]:
+    _import_operators()
+    return {key: _operator(function) for key, function in _functions.items()}
 
 
 def operator_of(operation: Operation) -> Operator | None:
     key = operation.domain, operation.name
-    if key not in _operators and key in _HOMES:
+    if key not in _functions and key in _HOMES:
         importlib.import_module(f"{PACKAGE}.{_HOMES[key]}")
-    return _operators.get(key) or operators().get(key)  # the table only saves time: it may lack a new operator
+    if key not in _functions:  # the table only saves time: it may lack a new operator
+        _import_operators()
+    return _operator(_functions[key]) if key in _functions else None

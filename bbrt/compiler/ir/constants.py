@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler.ir.building import builder
+from bbrt.compiler.ir.copies import log_copy
 from bbrt.compiler.ir.elements import STRING, element_of
 from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.saving.recipes import log_copy
 from bbrt.program import dtype_of
 
 SMALL_BYTES = 256  # equal constants up to this size become one value, so that equal nodes can be merged

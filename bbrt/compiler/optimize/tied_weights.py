@@ -9,6 +9,7 @@ import numpy as np
 
 from bbrt.compiler.ir.building import options
 from bbrt.compiler.ir.constants import identity_of
+from bbrt.compiler.ir.copies import log_copy
 from bbrt.compiler.ir.elements import FLOAT32, INT64
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.optimize.rewriting import rewrite
@@ -17,7 +18,6 @@ from bbrt.compiler.primitives.indexing import gathered
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import fill_panels, panels
 from bbrt.compiler.primitives.products import dense
-from bbrt.compiler.saving.recipes import log_copy
 
 TIED_BYTES = 1 << 20  # a packed column is slower to read than a row, so a smaller table is worth holding twice
 COMPARED_ROWS = 64  # few enough that the transposed side stays in cache, and that a mismatch ends it early

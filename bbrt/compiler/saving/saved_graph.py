@@ -19,10 +19,11 @@ from bbrt.compiler.frontend.messages import ModelProto
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.frontend.reading import read_model as read_model
 from bbrt.compiler.frontend.slots import fill_slots as fill_slots
-from bbrt.compiler.saving.recipes import CopyLog, Extents, follow, owner_of
+from bbrt.compiler.ir.copies import CopyLog, Extents, owner_of
+from bbrt.compiler.saving.recipes import follow, recipe
 from bbrt.program import Program
 from bbrt.runtime.encoding import decode, encode
-from bbrt.runtime.file import File, Origin, bytes_of, join
+from bbrt.runtime.file import File, SavedGraph, bytes_of, join
 from bbrt.runtime.mapping import evict, map_open_file
 
 SPILLED_BYTES = 1 << 20  # from here up, originals wait for `save` in a temporary file and not in memory
@@ -40,7 +41,7 @@ def _sample(data: np.ndarray) -> tuple[int, bytes]:
     return len(data), data[:64].tobytes()
 
 
-def compile_with_origin(source: Source, options: dict[str, Any]) -> tuple[Program, Origin]:
+def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program, SavedGraph]:
     """Both may still view the source's memory."""
     graph, log = source.proto.SerializeToString(), CopyLog(source.blocks)
     with log.recording():
@@ -55,7 +56,7 @@ def compile_with_origin(source: Source, options: dict[str, Any]) -> tuple[Progra
         index = by_sample.get(_sample(block))
         if index is not None and _are_equal(block, constants[index]):
             return "constant", index
-        temporaries, steps = log.recipe(number, extents)
+        temporaries, steps = recipe(log, number, extents)
         with suppress(*_BAD_DATA):
             if steps and _are_equal(block, follow(len(block), temporaries, steps, constants)):
                 return "recipe", len(block), temporaries, steps
@@ -66,7 +67,7 @@ def compile_with_origin(source: Source, options: dict[str, Any]) -> tuple[Progra
     for number, block in enumerate(source.blocks):
         blocks.append(describe(number, block))
         evict(block)
-    return program, Origin(encode({"options": options, "graph": graph, "blocks": blocks}), originals)
+    return program, SavedGraph(encode({"options": options, "graph": graph, "blocks": blocks}), originals)
 
 
 def _set_aside(originals: list[np.ndarray], may_use_disk: bool) -> list[np.ndarray]:
@@ -81,7 +82,7 @@ def _set_aside(originals: list[np.ndarray], may_use_disk: bool) -> list[np.ndarr
     return [block.copy() for block in originals]
 
 
-def detach(source: Source, program: Program, origin: Origin, may_use_disk: bool) -> tuple[Program, Origin]:
+def detach(source: Source, program: Program, graph: SavedGraph, may_use_disk: bool) -> tuple[Program, SavedGraph]:
     """Copies whatever still views the source, which may be overwritten and should not be kept alive."""
     borrowed = {id(owner_of(block)) for block in source.blocks}
     constants = [
@@ -90,15 +91,17 @@ def detach(source: Source, program: Program, origin: Origin, may_use_disk: bool)
         else constant
         for constant in program.constants
     ]
-    return program._replace(constants=constants), Origin(origin.description, _set_aside(origin.originals, may_use_disk))
+    return program._replace(constants=constants), SavedGraph(
+        graph.description, _set_aside(graph.originals, may_use_disk)
+    )
 
 
 def recover(saved: File) -> Source:
     """The graph that a file was compiled from."""
     saved.verify()
-    stored = {"constant": saved.constants, "original": saved.origin.originals}
+    stored = {"constant": saved.constants, "original": saved.graph.originals}
     try:
-        description = decode(saved.origin.description)
+        description = decode(saved.graph.description)
         blocks = [
             follow(details[0], details[1], details[2], saved.constants)
             if kind == "recipe"

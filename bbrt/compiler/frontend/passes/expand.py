@@ -10,9 +10,15 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import Graph, Node
 
 
+def _is_hint(attribute: str) -> bool:
+    """Opset 1's advice on working in place, or a tool's private note, which ONNX's checker lets pass."""
+    return attribute == "consumed_inputs" or attribute.startswith("__")
+
+
 def expand_node(node: Node) -> None:
     schema = schema_of(node.op)
-    node.attributes = (schema.defaults if schema else {}) | node.attributes
+    given = {name: value for name, value in node.attributes.items() if not _is_hint(name)}
+    node.attributes = schema.defaults | given if schema else given
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
     operator = operator_of(node.op)

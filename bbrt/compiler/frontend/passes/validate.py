@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 
-from bbrt.compiler.frontend.registry import INJECTED, operator_of
+from bbrt.compiler.frontend.registry import operator_of
 from bbrt.compiler.frontend.schemas import has_function_body, is_known_opset, schema_of
 from bbrt.compiler.ir.graph import Graph, Node, Operation, Value
 from bbrt.errors import ModelError
@@ -20,8 +19,8 @@ def unsupported(node: Node) -> Iterator[str]:
         yield "operators of a domain for which the model imports no opset"
     elif node.op.domain == "" and not is_known_opset(node.op.opset):
         yield f"opset {node.op.opset}, which is newer than the installed onnx package"
-    elif not operator.takes_any(inspect.Parameter.VAR_KEYWORD):
-        for name in node.attributes.keys() - (operator.keywords - INJECTED):
+    elif not operator.takes_any_attributes:
+        for name in node.attributes.keys() - operator.attributes:
             yield f"attribute {name!r} of {node.op}"
 
 
@@ -31,7 +30,7 @@ def check_arity(node: Node) -> None:
         raise ModelError(f"it cannot have {len(node.outputs)} outputs")
     if operator is None:
         return
-    if len(node.inputs) > len(operator.inputs) and not operator.takes_any(inspect.Parameter.VAR_POSITIONAL):
+    if len(node.inputs) > len(operator.inputs) and not operator.takes_any_inputs:
         raise ModelError(f"it has {len(node.inputs)} inputs, and takes at most {len(operator.inputs)}")
     given = {name for name, value in zip(operator.inputs, node.inputs) if value is not None} | node.attributes.keys()
     if missing := operator.required - given:
