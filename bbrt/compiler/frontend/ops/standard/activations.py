@@ -71,7 +71,7 @@ def LeakyRelu(x: Value, *, alpha: float) -> Value:
 
 
 @activation
-def ThresholdedRelu(x: Value, *, alpha: float) -> Value:
+def ThresholdedRelu(x: Value, *, alpha: float = 1.0) -> Value:  # ONNX has no schema for it below opset 10
     return where(less(alpha, x), x, 0)
 
 

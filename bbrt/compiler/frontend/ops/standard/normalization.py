@@ -9,7 +9,7 @@ import numpy as np
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import checked_axes, checked_axis, require, require_broadcast, same_shape
-from bbrt.compiler.ir.elements import FLOAT64, FLOATS
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.elementwise import cast, equal, exp, log, power, sqrt, where, widened
 from bbrt.compiler.primitives.normalization import moments, normalize, normalize_groups
@@ -52,7 +52,14 @@ def _per_channel(operand: Value, x: Value) -> Value:
 
 @operator
 def LayerNormalization(
-    x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int, outputs: int
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,  # these defaults are for opsets below 17, where only ONNX Runtime has the operator
+    epsilon: float = 1e-5,
+    stash_type: int = FLOAT32,
+    outputs: int,
 ) -> list[Value]:
     wide, axes = _working(x, stash_type), tuple(range(checked_axis(axis, x.rank), x.rank))
     y = cast(_affine(normalize(wide, axes=axes, epsilon=epsilon, centred=True), scale, bias), x.element)
@@ -89,10 +96,20 @@ def GroupNormalization(
 
 
 @operator
-def MeanVarianceNormalization(x: Value, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
+def MeanVarianceNormalization(
+    x: Value,
+    *,
+    axes: Sequence[int] | None = None,
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
+) -> Value:
+    """Below opset 9 it has the last two attributes, and no `axes`."""
+    if axes is None:
+        axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
     wide = _working(x)
     mean, variance = moments(wide, checked_axes(axes or range(x.rank), x.rank))
-    return cast((wide - mean) / (sqrt(variance) + epsilon), x.element)
+    return cast((wide - mean) / (sqrt(variance) + epsilon) if normalize_variance else wide - mean, x.element)
 
 
 @operator

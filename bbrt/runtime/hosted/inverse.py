@@ -1,0 +1,19 @@
+"""Inverses of matrices, by LAPACK's LU factorisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+__all__ = ["inverse"]
+
+
+def inverse(x: np.ndarray) -> tuple[np.ndarray]:
+    """A singular matrix gives NaNs, and leaves the others of its batch alone."""
+    with np.errstate(all="ignore"):
+        try:
+            return (np.linalg.inv(x),)
+        except np.linalg.LinAlgError:
+            regular = np.linalg.slogdet(x.astype(np.float64)).sign != 0  # `inv` too works in float64
+            inverses = np.full_like(x, np.nan)
+            inverses[regular] = np.linalg.inv(x[regular])
+            return (inverses,)
