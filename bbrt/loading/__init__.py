@@ -157,8 +157,8 @@ def _import_compiler(saved: File | None) -> Any:
     except ModuleNotFoundError as error:
         if saved:
             raise ModelError(
-                f"{saved.name} must be compiled again for this version of bbrt or these options, which needs the onnx "
-                f"package ({error}). Where that is installed, run `bbrt compile old.bbrt -o new.bbrt`"
+                f"{saved.name} must be compiled again for this version of bbrt or these options, which needs onnx and "
+                f"protobuf ({error}). Where those are installed, run `bbrt compile old.bbrt -o new.bbrt`"
             ) from error
-        raise ModelError(f"this is not a .bbrt file, and reading ONNX needs the onnx package ({error})") from error
+        raise ModelError(f"this is not a .bbrt file, and reading ONNX needs onnx and protobuf ({error})") from error
     return saved_graph

@@ -97,6 +97,27 @@ def test_one_file_per_tensor_keeps_no_descriptor_open(tmp_path):
     np.testing.assert_array_equal(source.array(source.proto.graph.initializer[19]), WEIGHT + 19)
 
 
+@pytest.mark.parametrize("location", ["data", "./data", "inner/../data"])
+@pytest.mark.parametrize("length", [{}, {"length": 0}, {"length": 2400}])
+def test_external_data_takes_what_its_shape_needs(tmp_path, location, length):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "data").write_bytes(b"pad" + WEIGHT.tobytes() + b"the next tensor")
+    (tmp_path / "m.onnx").write_bytes(external(location, offset=3, checksum="0", **length))
+    np.testing.assert_array_equal(first_array(tmp_path / "m.onnx"), WEIGHT)
+
+
+@pytest.mark.parametrize(
+    "element, shape, expected",
+    [(TensorProto.INT4, [3], [1, 2, 3]), (TensorProto.UINT8, [], 0x21), (TensorProto.FLOAT, [0], [])],
+)
+def test_external_data_of_odd_sizes_needs_no_length(tmp_path, element, shape, expected):
+    tensor = TensorProto(name="w", data_type=element, dims=shape, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="data")
+    (tmp_path / "data").write_bytes(b"\x21\x43\x65")
+    (tmp_path / "m.onnx").write_bytes(holding(tensor).SerializeToString())
+    assert first_array(tmp_path / "m.onnx").tolist() == expected
+
+
 @pytest.mark.parametrize("blobs", [("blobs/a", "blobs/b"), ("blobs/01/a", "blobs/02/b")])
 def test_hugging_face_links(tmp_path, blobs):
     snapshot = tmp_path / "snapshots" / "main"
@@ -123,7 +144,9 @@ def test_hugging_face_links(tmp_path, blobs):
         ("short", {"length": 2400}, "truncated"),
         ("short", {"offset": -4}, "takes bytes -4"),
         ("short", {"offset": "x"}, "'x'"),
-        ("short", {}, "takes 2400 bytes, and it has 8"),
+        ("short", {}, "takes bytes 0 to 2,400 of 8"),
+        ("short", {"length": 8}, "takes 2400 bytes, and it has 8"),
+        ("a/../../outside", {}, "relative path"),
         ("pointer", {"length": 2400}, "Git LFS"),
     ],
 )

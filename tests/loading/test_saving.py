@@ -122,10 +122,10 @@ def test_other_kernels_mean_one_recompile(dense, saved, compiles, caplog):
     assert len(compiles) == 1 and "other kernels" in caplog.text
 
 
-def test_without_onnx_the_error_says_what_to_run(saved):
+def test_without_protobuf_the_error_says_what_to_run(saved):
     code = """
         import logging, sys, bbrt
-        sys.modules["onnx"] = None
+        sys.modules["google.protobuf"] = None
         logging.disable()
         try:
             bbrt.load(sys.argv[1])

@@ -107,6 +107,13 @@ class Source:
         return self.blocks[int(location[1:])]
 
 
+def _raw_size(tensor: TensorProto) -> int:
+    """How many bytes its type and shape call for. `Source.array` reports those that make no sense."""
+    if not 0 < tensor.data_type < len(ELEMENT_NAMES) or len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
+        return 0
+    return (math.prod(tensor.dims) * bit_width(tensor.data_type) + 7) // 8
+
+
 def _listed_numbers(tensor: TensorProto) -> np.ndarray:
     """The field that holds a tensor of this type if it has no raw data."""
     match tensor.data_type:
@@ -202,6 +209,11 @@ def _refuse_other_formats(data: np.ndarray, name: str) -> None:
             raise UnreadableModel(f"{name} is {description}")
 
 
+def _is_within(path: str, folder: str) -> bool:
+    folder = os.path.abspath(folder)
+    return os.path.commonpath([os.path.abspath(path), folder]) == folder
+
+
 class _Reader:
     """Rewrites serialized messages so that their tensors refer to blocks."""
 
@@ -249,7 +261,7 @@ class _Reader:
                 self.files[location] = map_file(self.locate(location))
             data = self.files[location]
             start = int(entries.get("offset", 0))
-            end = start + int(entries["length"]) if "length" in entries else len(data)
+            end = start + (int(entries.get("length", 0)) or _raw_size(tensor))
             if not 0 <= start <= end <= len(data):
                 _refuse_other_formats(data, "the file")
                 raise ModelError(f"it takes bytes {start:,} to {end:,} of {len(data):,}; is the file truncated?")
@@ -260,15 +272,15 @@ class _Reader:
     def locate(self, location: str) -> str:
         if self.path is None:
             raise ModelError("load the model by its path, so that the file can be found")
-        if not location or os.path.isabs(location) or ".." in location.split("/"):
-            raise ModelError("a location must be a relative path without '..'")
         folder = os.path.dirname(self.path)
+        if not location or os.path.isabs(location) or not _is_within(os.path.join(folder, location), folder):
+            raise ModelError("a location must be a relative path that stays in the model's folder")
         path = os.path.realpath(os.path.join(folder, location))
         # Hugging Face's cache links a model and its data into one store, whose files may be in numbered subfolders.
         store = os.path.dirname(os.path.realpath(self.path))
         if os.path.islink(self.path) and os.path.basename(os.path.dirname(store)) == "blobs":
             store = os.path.dirname(store)
-        if not any(os.path.commonpath([path, root]) == root for root in (os.path.realpath(folder), store)):
+        if not any(_is_within(path, root) for root in (os.path.realpath(folder), store)):
             raise ModelError("it is a link that leads out of the model's folder")
         return path
 

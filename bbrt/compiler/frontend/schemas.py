@@ -32,7 +32,7 @@ def summary_of(schema: OpSchema) -> Schema:
         is_variadic=bool(inputs) and inputs[-1].option == schema.FormalParameterOption.Variadic,
         min_outputs=schema.min_output,
         max_outputs=schema.max_output,
-        attribute_types={name: each.type.value for name, each in attributes},
+        attribute_types={name: int(each.type) for name, each in attributes},  # type: ignore[call-overload]
         defaults={name: attribute_value(each.default_value) for name, each in attributes if each.default_value.type},
         has_body=schema.has_function or schema.has_context_dependent_function,  # type: ignore[attr-defined]
     )
