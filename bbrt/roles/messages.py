@@ -20,8 +20,8 @@ DIGEST_BYTES = 14
 MAX_CHANNELS = 1 << 16
 ALIGNMENT = 8
 
-# Magic, version, the checksum of all that follows it, program, channel, the sender's round and the one it answers.
-HEADER = struct.Struct(f"<4sII{DIGEST_BYTES}sH4xQQ")
+# Magic, version, the checksum of the rest, program, channel, the sender's life and round, and the round it answers.
+HEADER = struct.Struct(f"<4sII{DIGEST_BYTES}sHIQQ")
 _LEAD = struct.Struct("<4sII")
 
 
@@ -37,7 +37,7 @@ class Codec:
         ]
         self._flags = [at for at, dtype in enumerate(self._dtypes) if dtype.kind == "b"]
         self._sizes = struct.Struct(f"<{len(self._open)}Q")
-        self._rest = struct.Struct(f"<{DIGEST_BYTES}sH4xQQ{len(self._open)}Q")
+        self._rest = struct.Struct(f"<{DIGEST_BYTES}sHIQQ{len(self._open)}Q")
         self._last: tuple[Any, ...] = (None,)
 
     def _layout(self, sizes: tuple[int, ...]) -> tuple[Any, ...]:
@@ -53,12 +53,12 @@ class Codec:
         self._last = layout = sizes, tensors, end
         return layout
 
-    def encode(self, arrays: Sequence[np.ndarray], round: int, answers: int, limit: int) -> bytes:
+    def encode(self, arrays: Sequence[np.ndarray], life: int, round: int, answers: int, limit: int) -> bytes:
         sizes = tuple([arrays[at].shape[axis] for at, axis in self._open]) if self._open else ()
         _, tensors, length = self._layout(sizes)
         if length > limit:
             raise RunError(f"{self.channel.name!r} takes {length:,} bytes, over max_message_bytes of {limit:,}")
-        rest = self._rest.pack(self.program, self.number, round, answers, *sizes)
+        rest = self._rest.pack(self.program, self.number, life, round, answers, *sizes)
         checksum = crc32(rest)
         pieces: list[Any] = [None, rest]
         for array, (shape, _, _, padding) in zip(arrays, tensors):
@@ -87,11 +87,13 @@ class Codec:
         return arrays
 
 
-def decode(data: memoryview, program: bytes, codecs: Mapping[int, Codec]) -> tuple[Codec, int, int, list[np.ndarray]]:
-    """Its codec, its round, the round that it answers, and views of its tensors."""
+def decode(
+    data: memoryview, program: bytes, codecs: Mapping[int, Codec]
+) -> tuple[Codec, int, int, int, list[np.ndarray]]:
+    """Its codec, its sender's life, its round, the round that it answers, and views of its tensors."""
     if len(data) < HEADER.size:
         raise InputError(f"it has {len(data)} bytes, fewer than a header")
-    magic, version, checksum, digest, number, round, answers = HEADER.unpack_from(data)
+    magic, version, checksum, digest, number, life, round, answers = HEADER.unpack_from(data)
     if magic != MAGIC:
         raise InputError("it is not a bbrt message")
     if version != VERSION:
@@ -102,4 +104,4 @@ def decode(data: memoryview, program: bytes, codecs: Mapping[int, Codec]) -> tup
         raise InputError(f"it is for the program {digest.hex()}, and this node runs {program.hex()}")
     if (codec := codecs.get(number)) is None:
         raise InputError(f"this role receives no message number {number}")
-    return codec, round, answers, codec.tensors(data)
+    return codec, life, round, answers, codec.tensors(data)

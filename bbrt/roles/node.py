@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from random import SystemRandom
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +19,7 @@ from bbrt.roles.events import Event, Failure, Message, Output
 from bbrt.roles.messages import decode
 from bbrt.roles.part import Part
 from bbrt.roles.plan import COLLECT, INVOCATION, MESSAGE, TIMER
-from bbrt.roles.rounds import MAX_OPEN_ROUNDS, Collector, Context, Round, is_new, note
+from bbrt.roles.rounds import MAX_OPEN_ROUNDS, Collector, Context, History, Identity, Round
 from bbrt.runtime import arguments
 from bbrt.runtime.hosted.slots import filled_in
 from bbrt.runtime.options import whole_number
@@ -39,12 +42,20 @@ def _peers_of(part: Part, id: str, peers: Any) -> dict[str, dict[str, int]]:
     return places
 
 
+def _histories_of(seen: Mapping[tuple[Any, ...], Sequence[int]]) -> dict[tuple[str, int], History]:
+    """From a snapshot, whose keys are a peer, a channel and a life. The first release wrote no life."""
+    histories: dict[tuple[str, int], History] = defaultdict(History)
+    for (sender, channel, *life), rounds in seen.items():
+        histories[sender, channel].begin(life[0] if life else 0, [int(round) for round in rounds])
+    return histories
+
+
 class Node:
     """One machine of a role. Use it from one thread at a time.
 
     `part` is a `Part`, or the path or bytes of one. `peers` lists the ids of the nodes of each role that this one talks
-    to, and `bind` fills its slots. A node that restarts takes a higher `incarnation`, or its peers would take its
-    messages for ones that they have seen.
+    to, and `bind` fills its slots. A node takes a random identity, so its peers hear it after a restart. With an
+    `incarnation` it draws nothing, and each restart needs a higher one.
     """
 
     def __init__(
@@ -54,7 +65,7 @@ class Node:
         peers: Mapping[str, Sequence[str]] | None = None,
         bind: Mapping[str, Any] | None = None,
         *,
-        incarnation: int = 0,
+        incarnation: int | None = None,
         max_message_bytes: int = 1 << 28,
         max_events: int = 4096,
         max_memory: int | None = None,
@@ -67,14 +78,20 @@ class Node:
         self.peers = _peers_of(self.part, id, {} if peers is None else peers)
         self._max_message_bytes = whole_number("max_message_bytes", max_message_bytes, 1)
         self._max_events = whole_number("max_events", max_events, 1)
-        self._round = whole_number("incarnation", incarnation, 0, (1 << 63 - ROUND_BITS) - 1) << ROUND_BITS
+        self._round = 0
+        self.draw_identity: Callable[[], Identity] = functools.partial(Identity.drawn, SystemRandom())
+        self._identity: Identity | None = None  # drawn for the first message, so that a simulation can seed it
+        if incarnation is not None:
+            self._round = whole_number("incarnation", incarnation, 0, (1 << 63 - ROUND_BITS) - 1) << ROUND_BITS
+            self._identity = Identity()
+        self._born = self._round  # rounds up to this one are a predecessor's
         self._models = self.part.bound({} if bind is None else bind, threads, max_memory)
         self._program, self._triggers, self._codecs = plan.program, plan.triggers, self.part.codecs
         self._tensors = list(plan.initial)  # never written in place, so nodes share them
         self._events: list[Event] = []
         self._turned_away = 0
         self._now = 0
-        self._seen: dict[tuple[str, int], list[int]] = {}
+        self._histories: dict[tuple[str, int], History] = defaultdict(History)  # by peer and channel
         self._ticks = dict.fromkeys(self._numbers(TIMER), 0)
         self._due: dict[int, int] = {}  # empty until the first poll starts the timers
         self._receivers = {plan.triggers[number].channel: number for number in self._numbers(MESSAGE)}
@@ -134,21 +151,24 @@ class Node:
             view = memoryview(data).cast("B")
             if len(view) > self._max_message_bytes:
                 raise InputError(f"it has {len(view):,} bytes, over max_message_bytes of {self._max_message_bytes:,}")
-            codec, round, answers, arrays = decode(view, self._program, self._incoming)
+            codec, life, round, answers, arrays = decode(view, self._program, self._incoming)
             channel, collects = codec.channel, self._fed.get(codec.number, ())
             if sender not in self.peers[channel.sender]:
                 raise InputError(f"{channel.name!r} comes from the role {channel.sender!r}, which has no such peer")
-            if (channel.origin is None) != (answers == 0) or answers > self._round:
+            if (channel.origin is None) != (answers == 0):
                 raise InputError(f"{channel.name!r} answers round {answers}, which this node did not start")
+            if answers:
+                if self._identity is None or not self._born < answers - self._identity.offset <= self._round:
+                    return  # a predecessor asked
+                answers -= self._identity.offset
             for number in collects:
                 self._collectors[number].check(answers, arrays)
         except (InputError, TypeError) as error:
             self._events.append(Failure(self.id, InputError(f"refused a message from {sender!r:.100}: {error}")))
             return
-        seen = self._seen.setdefault((sender, codec.number), [])
-        if not is_new(seen, round, channel.is_timed):
+        age = self._histories[sender, codec.number].note(life, round)
+        if age == "seen" or (age == "overtaken" and channel.is_timed):
             return
-        note(seen, round)
         contexts = self._contexts.get(channel.origin)
         context = (answers, {}) if contexts is None else contexts.get(answers)
         if context is None:
@@ -156,7 +176,7 @@ class Node:
         self._fire(self._receivers[codec.number], arrays, (context[0], context[1] | {channel.sender: (sender, round)}))
         for number in collects:
             collector = self._collectors[number]
-            is_latest = collector.is_reply or round == seen[-1]
+            is_latest = collector.is_reply or age == "newest"
             if is_latest and collector.add(sender, answers, arrays, type(data) is not bytes):
                 self._finish(number, answers)
 
@@ -242,12 +262,14 @@ class Node:
         return round
 
     def _messages(self, number: int, arrays: list[Any], round: int, askers: Mapping[str, Any]) -> list[Message]:
-        codec = self._codecs[number]
+        if self._identity is None:
+            self._identity = self.draw_identity()
+        codec, (life, offset) = self._codecs[number], self._identity
         if codec.channel.origin is None:
-            data = codec.encode(arrays, round, 0, self._max_message_bytes)
+            data = codec.encode(arrays, life, round + offset, 0, self._max_message_bytes)
             return [Message(peer, data) for peer in self.peers[codec.channel.receiver]]
         peer, answers = askers[codec.channel.receiver]
-        return [Message(peer, codec.encode(arrays, round, answers, self._max_message_bytes))]
+        return [Message(peer, codec.encode(arrays, life, round + offset, answers, self._max_message_bytes))]
 
     def _await_replies(self, number: int, round: int, context: Context) -> None:
         if (contexts := self._contexts.get(number)) is not None:
@@ -265,9 +287,19 @@ class Node:
                     problem = f"{collector.trigger.label} gave up the oldest of {MAX_OPEN_ROUNDS} unfinished rounds"
                     self._events.append(Failure(self.id, RunError(problem)))
 
+    def has_heard(self, peer: str, life: int) -> bool:
+        """Whether it remembers a message from this life of a peer."""
+        histories = [self._histories.get((peer, channel)) for channel in self._receivers]
+        return any(history and life in history.lives for history in histories)
+
     def snapshot(self) -> bytes:
         """Its state, its counts of rounds and ticks, and what it knows of duplicates, for `restore`."""
-        contents = self._program, self.part.role, self._tensors, self._round, self._ticks, self._seen
+        seen = {
+            (*key, life): np.array(rounds, np.uint64)
+            for key, history in self._histories.items()
+            for life, rounds in history.lives.items()
+        }
+        contents = self._program, self.part.role, self._tensors, self._round, self._ticks, seen
         return SAVED_STATE.pack(contents).tobytes()
 
     def restore(self, data: bytes) -> None:
@@ -284,7 +316,8 @@ class Node:
                 )
             pairs = zip(tensors, self._tensors, strict=True)
             if all((a.dtype, a.shape) == (b.dtype, b.shape) for a, b in pairs) and ticks.keys() == self._ticks.keys():
-                self._round, self._tensors, self._ticks, self._seen = max(self._round, round), tensors, ticks, seen
+                self._histories, self._round = _histories_of(seen), max(self._round, round)
+                self._tensors, self._ticks = tensors, ticks
                 for collector in self._collectors.values():
                     collector.rounds.clear()
                 return

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bisect import insort
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from random import Random
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,22 +15,64 @@ from bbrt.roles.plan import Channel, Trigger
 
 WINDOW = 256  # the rounds remembered for each peer and message; anything older is stale
 MAX_OPEN_ROUNDS = 256  # of one collect
+MAX_LIVES = 64  # remembered for each peer and message; no network holds a message through so many restarts
+MAX_STRAGGLERS = 3  # more would hide a longer burst from a predecessor, but ignore a mistaken successor for longer
+
+Age = Literal["newest", "overtaken", "seen"]  # of a message, among those of its kind from its sender
 
 # The round of this node that started an exchange, and by role the peer that is waiting for a reply and its round.
 Context = tuple[int, dict[str, tuple[str, int]]]
 
 
-def is_new(seen: list[int], round: int, newest_only: bool) -> bool:
-    if not seen or round > seen[-1]:
-        return True
-    is_forgotten = len(seen) == WINDOW and round < seen[0]
-    return not (newest_only or is_forgotten or round in seen)
+class Identity(NamedTuple):
+    """What tells a node from those that had its id before it. A node with an explicit incarnation has zeros."""
+
+    life: int = 0  # sent in each message, for peers to keep each life's rounds apart
+    offset: int = 0  # added to each round that is sent, so that an answer to another life fits no round of this one
+
+    @classmethod
+    def drawn(cls, generator: Random) -> Identity:
+        return cls(generator.randrange(1, 1 << 32), generator.getrandbits(62))
 
 
-def note(seen: list[int], round: int) -> None:
-    insort(seen, round)
-    if len(seen) > WINDOW:
-        del seen[0]
+class History:
+    """The rounds seen of one message from one peer, for each of its lives. The last life is taken to be the present one.
+
+    Identities have no order, so a life that is heard for the first time counts as the present one. It may in truth be
+    a predecessor whose only message was slow. The mistake shows when an earlier life keeps talking, and is undone.
+    """
+
+    __slots__ = ("_stragglers", "lives", "present")
+
+    def __init__(self) -> None:
+        self.lives: dict[int, list[int]] = {}
+        self.present = -1
+        self._stragglers = 0  # new messages from earlier lives, since the last from the present one
+
+    def begin(self, life: int, seen: list[int]) -> None:
+        self.lives.pop(life, None)
+        self.lives[life], self.present = seen, life
+        if len(self.lives) > MAX_LIVES:
+            del self.lives[next(iter(self.lives))]
+
+    def note(self, life: int, round: int) -> Age:
+        if (seen := self.lives.get(life)) is None:
+            self.begin(life, seen := [])
+        is_highest = not seen or round > seen[-1]
+        if not is_highest and (round in seen or (len(seen) == WINDOW and round < seen[0])):
+            return "seen"
+        insort(seen, round)
+        if len(seen) > WINDOW:
+            del seen[0]
+        if not is_highest:
+            return "overtaken"
+        if life != self.present:
+            self._stragglers += 1
+            if self._stragglers <= MAX_STRAGGLERS:
+                return "overtaken"
+            self.begin(life, seen)
+        self._stragglers = 0
+        return "newest"
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import logging
@@ -15,6 +16,7 @@ from bbrt.roles.clock import SECOND, nanoseconds
 from bbrt.roles.events import Failure, Message, Output
 from bbrt.roles.node import Node
 from bbrt.roles.roster import require_one_program, roster
+from bbrt.roles.rounds import Identity
 from bbrt.runtime.options import whole_number
 
 
@@ -53,6 +55,8 @@ class Simulation:
         if len(self._delays) != 2 or self._delays[0] > self._delays[1]:
             raise InputError(f"delay is a number of seconds, or the least and the most; found {delay!r}")
         self._random = random.Random(whole_number("seed", seed, 0))
+        self._identities = random.Random(f"identities {seed}")  # apart, so that a restart changes no loss or delay
+        self._seed_identities()
         self._now = 0
         self._order = itertools.count()
         self._agenda: list[tuple[int, int, str, tuple[str, bytes] | None]] = []  # time, order, node, message
@@ -73,6 +77,7 @@ class Simulation:
         """Moves the clock on, and gives the outputs and failures meanwhile. Failures are also logged."""
         end = self._now + nanoseconds("the length of a run", seconds)
         reports: list[Output | Failure] = []
+        self._seed_identities()  # a node may have been replaced
         for node in self.nodes.values():
             self._poll(node, reports)
         while self._agenda and self._agenda[0][0] <= end:
@@ -83,6 +88,18 @@ class Simulation:
                 self._poll(self.nodes[id], reports)
         self._now = end
         return reports
+
+    def _seed_identities(self) -> None:
+        for node in self.nodes.values():
+            node.draw_identity = functools.partial(self._draw_identity, node)
+
+    def _draw_identity(self, node: Node) -> Identity:
+        """Passes over those that its peers remember from an earlier simulation with this seed."""
+        peers = [self.nodes[id] for ids in node.peers.values() for id in ids if id in self.nodes]
+        while True:
+            identity = Identity.drawn(self._identities)
+            if not any(peer.has_heard(node.id, identity.life) for peer in peers):
+                return identity
 
     def _poll(self, node: Node, reports: list[Output | Failure]) -> None:
         for event in node.poll(self._now):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from processes import run_python
-from role_programs import pair, parts_of, sent_by, summing, summing_parts
+from role_programs import pair, parts_of, resealed, sent_by, summing, summing_parts
 
 import bbrt
 
@@ -59,8 +59,17 @@ def test_damage_is_refused(name):
 
 def test_files_of_format_1_stay_readable():
     """The part is b of `summing`, the state is its own after one row of (1, 2), and the message holds (10, 20)."""
-    node = bbrt.Node(FROZEN / "b.part", "b", {"a": ["a"]})
+    node = bbrt.Node(FROZEN / "b.part", "b", {"a": ["a"]}, incarnation=0)
     node.restore((FROZEN / "b.state").read_bytes())
     node.deliver("a", (FROZEN / "rows.message").read_bytes())
     assert node.state["total"].tolist() == [11, 22]
     assert node.poll(0) == [bbrt.Message("a", (FROZEN / "total.message").read_bytes())]
+
+
+def test_a_snapshot_of_format_1_still_knows_duplicates():
+    node = bbrt.Node(FROZEN / "b.part", "b", {"a": ["a"]})
+    node.restore((FROZEN / "b.state").read_bytes())
+    second = (FROZEN / "rows.message").read_bytes()
+    for data in resealed(second[:32] + (1).to_bytes(8, "little") + second[40:]), second, second:
+        node.deliver("a", data)
+    assert node.state["total"].tolist() == [11, 22]
