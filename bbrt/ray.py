@@ -19,6 +19,7 @@ from bbrt.roles.roster import roster
 
 MAX_PENDING_CALLS = 1024  # from one actor to another; further messages are lost
 MAX_REPORTS = 4096  # outputs and failures that an actor keeps until they are fetched
+RETRY_SECONDS = 0.1  # calls to an unavailable actor fail at once, so waiting for it without a pause would spin
 
 
 def _ray() -> Any:
@@ -55,8 +56,8 @@ class _Host:
     async def build(self, part: Any, actors: dict[str, Any], arguments: dict[str, Any]) -> None:
         self._node, self._actors = Node(part, **arguments), actors
         self._reports: collections.deque[Output | Failure] = collections.deque(maxlen=MAX_REPORTS)
-        self._dropped = 0
-        self._has_reports = asyncio.Event()
+        self._report_count = 0
+        self._reported = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
 
     async def call(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -70,19 +71,20 @@ class _Host:
     async def state(self) -> dict[str, Any]:
         return dict(self._node.state)
 
-    async def wait(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_reports.wait(), seconds)
+    async def wait(self, fetched: int) -> None:
+        while self._report_count <= fetched:
+            self._reported.clear()
+            await self._reported.wait()
 
-    async def take(self) -> list[Output | Failure]:
+    async def take(self, fetched: int) -> tuple[int, list[Output | Failure]]:
+        """How many reports there have been, and those after the first `fetched`. A lost answer thus loses none."""
+        while len(self._reports) > self._report_count - fetched:
+            self._reports.popleft()
         reports = list(self._reports)
-        if self._dropped:
-            problem = f"{self._dropped:,} events were dropped, because an actor keeps only the last {MAX_REPORTS:,}"
+        if dropped := self._report_count - fetched - len(reports):
+            problem = f"{dropped:,} events were dropped, because an actor keeps only the last {MAX_REPORTS:,}"
             reports.insert(0, Failure(self._node.id, RunError(problem)))
-        self._dropped = 0
-        self._reports.clear()
-        self._has_reports.clear()
-        return reports
+        return self._report_count, reports
 
     def _poll(self) -> None:
         for event in self._node.poll(time.monotonic_ns()):
@@ -92,13 +94,17 @@ class _Host:
                 continue
             if isinstance(event, Failure):
                 logging.getLogger("bbrt").warning("node %r: %s", event.node, event.error)
-            self._dropped += len(self._reports) == MAX_REPORTS
             self._reports.append(event)
-            self._has_reports.set()
+            self._report_count += 1
+            self._reported.set()
         if self._alarm:
             self._alarm.cancel()
         if (deadline := self._node.next_deadline()) is not None:
             self._alarm = asyncio.get_running_loop().call_later((deadline - time.monotonic_ns()) / SECOND, self._poll)
+
+
+class _Unavailable(RunError):
+    """Ray cannot reach an actor, but does not know it to be dead."""
 
 
 def _result(id: str, reference: Any) -> Any:
@@ -107,15 +113,43 @@ def _result(id: str, reference: Any) -> Any:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         raise (error.cause if isinstance(error.cause, Error) else RunError(f"node {id!r}: {error}")) from None
+    except ray.exceptions.ActorUnavailableError as error:
+        raise _Unavailable(f"the actor of node {id!r} cannot be reached at present: {error}") from None
     except ray.exceptions.RayError as error:
         raise RunError(f"the actor of node {id!r} is gone: {error}") from None
+
+
+class _Connection:
+    """A deployment's hold on its cluster. Ray answers any call made without one by starting its default cluster."""
+
+    def __init__(self) -> None:
+        self._driver = _ray().get_runtime_context().get_worker_id()  # new with each `ray.init`
+        self.is_stopped = False
+
+    def has_cluster(self) -> bool:
+        return _ray().is_initialized() and _ray().get_runtime_context().get_worker_id() == self._driver
+
+    def require(self) -> None:
+        if self.is_stopped:
+            raise RunError("the deployment has been stopped")
+        if not self.has_cluster():
+            raise RunError("the deployment's Ray cluster has been shut down")
+
+    def kill(self, actor: Any) -> None:
+        if self.has_cluster():
+            _ray().kill(actor)
 
 
 class RemoteNode:
     """The methods of `Node` that its host does not call, on an actor. Each waits for its answer."""
 
-    def __init__(self, id: str, actor: Any) -> None:
-        self.id, self.actor = id, actor
+    def __init__(self, id: str, actor: Any, connection: _Connection) -> None:
+        self.id, self._actor, self._connection = id, actor, connection
+
+    @property
+    def actor(self) -> Any:
+        self._connection.require()
+        return self._actor
 
     def invoke(self, /, *positional: Any, **named: Any) -> int:
         return _result(self.id, self.actor.call.remote("invoke", *positional, **named))
@@ -134,8 +168,11 @@ class RemoteNode:
 class Deployment:
     """Made by `launch`. Leaving its `with` block stops the actors."""
 
-    def __init__(self, nodes: dict[str, RemoteNode], cleanup: contextlib.ExitStack) -> None:
-        self.nodes, self._cleanup = nodes, cleanup
+    def __init__(self, actors: dict[str, Any], connection: _Connection, cleanup: contextlib.ExitStack) -> None:
+        self.nodes = {id: RemoteNode(id, actor, connection) for id, actor in actors.items()}
+        self._connection, self._cleanup = connection, cleanup
+        self._fetched = dict.fromkeys(actors, 0)
+        self._waits: dict[str, Any] = {}  # at most one call is parked on each actor, and later waits share it
 
     def __enter__(self) -> Deployment:
         return self
@@ -144,6 +181,8 @@ class Deployment:
         self.stop()
 
     def stop(self) -> None:
+        self._connection.is_stopped = True
+        self._waits.clear()
         self._cleanup.close()
 
     def events(self, timeout: float = 0) -> list[Output | Failure]:
@@ -151,16 +190,45 @@ class Deployment:
 
         A node whose actor has died is reported once, and leaves `nodes`.
         """
-        if nanoseconds("timeout", timeout) and self.nodes:
-            _ray().wait([node.actor.wait.remote(timeout) for node in self.nodes.values()], timeout=timeout)
+        deadline = time.monotonic_ns() + nanoseconds("timeout", timeout)
+        while True:
+            events, reached = self._take()
+            seconds = (deadline - time.monotonic_ns()) / SECOND
+            if events or not self.nodes or seconds <= 0:
+                return events
+            if len(reached) < len(self.nodes):
+                time.sleep(min(seconds, RETRY_SECONDS))
+            else:
+                self._wait(seconds)
+
+    def _take(self) -> tuple[list[Output | Failure], list[str]]:
+        """The new events, and the nodes that answered."""
+        self._connection.require()
         events: list[Output | Failure] = []
-        for id, reference in [(id, node.actor.take.remote()) for id, node in self.nodes.items()]:
+        reached = []
+        for id, reference in [(id, node.actor.take.remote(self._fetched[id])) for id, node in self.nodes.items()]:
             try:
-                events += _result(id, reference)
+                self._fetched[id], reports = _result(id, reference)
+            except _Unavailable:
+                continue
             except RunError as error:
                 events.append(Failure(id, error))
                 del self.nodes[id]
-        return events
+            else:
+                events += reports
+                reached.append(id)
+        return events, reached
+
+    def _wait(self, seconds: float) -> None:
+        self._connection.require()
+        self._waits = waits = {
+            id: self._waits.get(id) or node.actor.wait.remote(self._fetched[id]) for id, node in self.nodes.items()
+        }
+        _ray().wait(list(waits.values()), timeout=seconds)
+        self._connection.require()
+        _, parked = _ray().wait(list(waits.values()), num_returns=len(waits), timeout=0)
+        unfinished = set(parked)
+        self._waits = {id: reference for id, reference in waits.items() if reference in unfinished}
 
 
 def launch(
@@ -181,6 +249,7 @@ def launch(
     with contextlib.ExitStack() as cleanup:
         if not ray.is_initialized():
             cleanup.enter_context(local_cluster())
+        connection = _Connection()
         host, actors, stored = ray.remote(_Host), {}, {}
         for node in nodes:
             role = node["part"].role
@@ -188,7 +257,7 @@ def launch(
                 stored[role] = ray.put(node["part"])
             options = {"max_pending_calls": MAX_PENDING_CALLS, **actor_options.get(role, {})}
             actors[node["id"]] = host.options(**options).remote()
-            cleanup.callback(ray.kill, actors[node["id"]])
+            cleanup.callback(connection.kill, actors[node["id"]])
         built = {}
         for node in nodes:
             part, peers = (
@@ -200,4 +269,4 @@ def launch(
             _result(id, reference)
         for id, reference in [(id, actor.start.remote()) for id, actor in actors.items()]:
             _result(id, reference)
-        return Deployment({id: RemoteNode(id, actor) for id, actor in actors.items()}, cleanup.pop_all())
+        return Deployment(actors, connection, cleanup.pop_all())

@@ -1,13 +1,13 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import ray
 from role_programs import summing_parts
 from support import example
 
 import bbrt
-
-ray = pytest.importorskip("ray")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -16,6 +16,7 @@ def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(bbrt.__file__).parents[1]))
         with bbrt.ray.local_cluster(num_cpus=2, object_store_memory=100 << 20):
+            patch.setattr(ray, "init", mock.Mock(side_effect=AssertionError("Ray's default cluster was started")))
             yield
 
 
@@ -56,6 +57,51 @@ def test_errors_snapshots_and_deaths_reach_the_driver():
         assert "is gone" in str(failure.error)
 
 
+@pytest.fixture(scope="module")
+def summing():
+    with bbrt.ray.launch(summing_parts()) as deployment:
+        yield deployment
+
+
+def test_waiting_parks_one_call_on_a_quiet_actor(summing):
+    """Ray runs 1,000 calls of an actor at once, so one more for each wait would soon stall it."""
+    receiver = summing.nodes["b"]
+    with mock.patch.object(receiver, "_actor", mock.Mock(wraps=receiver.actor)) as actor:
+        for _ in range(3):
+            assert summing.events(timeout=0.2) == []
+            round = summing.nodes["a"].invoke([[1, 2]])
+            assert [event.round for event in summing.events(timeout=600)] == [round]
+    assert actor.wait.remote.call_count <= 1
+
+
+def test_an_actor_that_is_unavailable_for_a_while_keeps_its_place_and_its_events(summing):
+    get, outages = ray.get, iter(range(3))
+
+    def losing_answers(reference):
+        _, reports = answer = get(reference)
+        if reports and next(outages, None) is not None:
+            raise ray.exceptions.ActorUnavailableError("the network is down", None)
+        return answer
+
+    round = summing.nodes["a"].invoke([[1, 2]])
+    with mock.patch.object(ray, "get", losing_answers):
+        assert [event.round for event in summing.events(timeout=60)] == [round]
+    assert (list(outages), list(summing.nodes)) == ([], ["a", "b"])
+
+
+@pytest.mark.parametrize("words", ["shut down", "stopped"])
+def test_use_after_the_end_raises_and_starts_no_cluster(summing, words, monkeypatch):
+    if words == "stopped":
+        summing.stop()
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)  # which is when Ray calls `init` by itself
+    node = summing.nodes["a"]
+    uses = [summing.events, node.snapshot, lambda: node.actor, lambda: node.state, lambda: node.restore(b"")]
+    for use in [*uses, lambda: node.invoke([[1, 2]]), lambda: summing.events(timeout=1)]:
+        with pytest.raises(bbrt.RunError, match=words):
+            use()
+    summing.stop()
+    ray.init.assert_not_called()
+
+
 def test_a_pickled_model_runs_under_ray_data():
-    pytest.importorskip("pyarrow")
     assert example("ray_data")["main"]() > 0.999
