@@ -6,6 +6,7 @@ The exit status is 0 on success, 1 if the model, a file or an input is at fault,
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names and text may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and ("inputs" not in options or any(argument.startswith("-") for argument in rest)):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,26 @@ import numpy as np
 from bbrt.errors import Error, InputError
 from bbrt.program import BFLOAT16, ELEMENT_NAMES, OBJECT, STRING, Port
 
+# An array's name is a file's name inside the .npz. Whoever unzips that must not find a path there; NUL would end it.
+ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
+
+
+def _name_and_path(argument: str, names: Collection[str]) -> tuple[str, str]:
+    """A name and a path may both hold "=", so the model's inputs and the files that exist decide where to split."""
+    splits = [(name, argument[len(name) + 1 :]) for name in names if argument.startswith(f"{name}=")]
+    splits.append(("", argument))
+    if "=" in argument:  # a misspelt name, for the model to refuse
+        name, _, path = argument.partition("=")
+        splits.append((name, path))
+    return next((split for split in splits if os.path.exists(split[1])), splits[0])
+
 
 def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> dict[str, np.ndarray]:
-    """Each argument is NAME=FILE.npy, an .npz of named inputs, or an .npy for the first input that has none yet."""
+    """Each argument is NAME=FILE.npy, an .npz of named inputs, or an .npy for the first required input without one."""
     feed: dict[str, np.ndarray] = {}
-    unnamed = []
+    unnamed, names = [], [port.name for port in ports]
     for argument in arguments:
-        name, path = argument.split("=", 1) if "=" in argument else ("", argument)
+        name, path = _name_and_path(argument, names)
         contents = _read(path)
         if not isinstance(contents, dict):
             if not name:
@@ -26,12 +41,15 @@ def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> dict[str, np
             contents = {name: contents}
         elif name:
             raise InputError(f"{path!r} names its own arrays; give it without {name}=")
+        else:
+            escaped = {each.translate(ESCAPES): each for each in names}
+            contents = {escaped.get(key, key): array for key, array in contents.items()}
         if twice := feed.keys() & contents.keys():
             raise InputError(f"input {min(twice)!r} was given twice")
         feed |= contents
-    left = [port.name for port in ports if port.name not in feed]
+    left = [port.name for port in ports if port.default < 0 and port.name not in feed]
     if len(unnamed) > len(left):
-        raise InputError(f"{len(feed) + len(unnamed)} inputs were given, but the model takes {len(ports)}")
+        raise InputError(f"{len(feed) + len(unnamed)} inputs were given, but the model takes {len(feed) + len(left)}")
     return feed | dict(zip(left, unnamed))
 
 
@@ -46,15 +64,17 @@ def _read(path: str) -> np.ndarray | dict[str, np.ndarray]:
 
 def write_outputs(path: str, results: Mapping[str, Any]) -> None:
     """An .npy for a lone output, or else an .npz. `np.savez` would mistake an output named "file" for its argument."""
-    arrays = {key: array for name, value in results.items() for key, array in _flatten(name, value).items()}
+    arrays = [pair for name, value in results.items() for pair in _flatten(name, value).items()]
     if path.endswith(".npy"):
         if len(arrays) != 1:
             raise Error(f"an .npy file holds one array, and there are {len(arrays)}; name an .npz file")
-        np.save(path, arrays.popitem()[1])
+        np.save(path, arrays[0][1])
         return
+    if twice := [name for name, count in Counter(name for name, _ in arrays).items() if count > 1]:
+        raise Error(f"an output and an item of another would both be stored as {twice[0]!r}")
     with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        for name, array in arrays:
+            with archive.open(f"{name.translate(ESCAPES)}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 

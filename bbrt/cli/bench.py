@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def make_feed(model: bbrt.Model, options: argparse.Namespace) -> Feed:
     """An axis with no size of its own takes that of another axis of the same name."""
-    feed, ports = read_inputs(options.input, model.inputs), {port.name: port for port in model.inputs}
+    feed, ports = read_inputs(options.input, model.program.inputs), {port.name: port for port in model.inputs}
     shapes = dict(options.shape) | {name: array.shape for name, array in feed.items() if name in ports}
     if unknown := shapes.keys() - ports.keys():
         raise bbrt.InputError(f"--shape names {min(unknown)!r}, but the inputs are {', '.join(map(repr, ports))}")
@@ -122,7 +122,7 @@ def time_calls(runs: Mapping[str, Callable[[Feed], Any]], feed: Feed, duration: 
 
 def print_report(report: dict[str, Any]) -> None:
     show(*(f"input {name!r}: {shape}" for name, shape in report["inputs"].items()), f"threads: {report['threads']}", "")
-    show(f"{'µs':12}" + "".join(f"{title:>12}" for title in [*PERCENTILES, "calls"]))
+    show(f"{'microseconds':12}" + "".join(f"{title:>12}" for title in [*PERCENTILES, "calls"]))
     for name, times in report["microseconds"].items():
         show(f"{name:12}" + "".join(f"{times[title]:12,.1f}" for title in PERCENTILES) + f"{times['calls']:12,}")
     if "speedup" in report:

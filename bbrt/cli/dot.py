@@ -11,7 +11,7 @@ from bbrt.program import Program
 def _node(number: int, shape: str, *lines: str) -> str:
     """Graphviz reads both backslashes and HTML's entities in a quoted label."""
     label = "\\n".join(html.escape(printable(line)).replace("\\", "\\\\") for line in lines if line)
-    return f'  {number} [shape={shape}, label="{label}"];'
+    return f'  {number} [shape={shape}, label="{label.encode("ascii", "xmlcharrefreplace").decode()}"];'
 
 
 def draw(program: Program) -> str:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     model = load(options)
-    feed = read_inputs(options.inputs, model.inputs)
+    feed = read_inputs(options.inputs, model.program.inputs)
     with progress("running"):
         results = model.run(feed, timeout=options.timeout)
     if options.output:

@@ -56,6 +56,6 @@ class Profile:
         total = self.microseconds or 1
         lines = []
         for title, timings in (("instruction", self.instructions), ("kernel", self.kernels)):
-            lines.append(f"{'µs':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7}  {title}")
+            lines.append(f"{'us':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7}  {title}")
             lines += [timing.row(total) for timing in timings if timing.microseconds]
         return "\n".join([*lines, f"{self.microseconds:10.1f} in all"])

@@ -1,9 +1,11 @@
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -187,3 +189,44 @@ def test_as_a_module_into_a_closed_pipe():
     finished = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE, env=environment)
     os.close(writer)
     assert finished.returncode == 141 and b"Error" not in finished.stderr
+
+
+def test_paths_and_names_may_hold_equals_signs(command):
+    for folder in "lr=0.1", "b=x":
+        os.mkdir(folder)
+        np.save(f"{folder}/x.npy", X)
+    np.savez("day=1.npz", x=X)
+    for given in "lr=0.1/x.npy", "x=lr=0.1/x.npy", "b=x/x.npy", "day=1.npz":
+        command(f"run net.onnx {given} b.npy -o y=1.npy")
+        np.testing.assert_allclose(np.load("y=1.npy"), X @ WEIGHTS + 1, atol=1e-5)
+    onnx.save(parse('(float[3, 4] "a=b") => (y) { y = Neg("a=b") }'), "named.onnx")
+    command("bench named.onnx --input a=b=lr=0.1/x.npy --seconds 0.01")
+    assert "'lr=0.2/x.npy'" in command("run net.onnx lr=0.2/x.npy", 1)
+
+
+def test_output_names_are_not_paths_and_come_back_as_inputs(command):
+    names = ["../../x", "/etc/x", "..\\x", "a\0b", "a\0c", "%2Fetc%2Fx", "y:0"]
+    onnx.save(bbrt.trace(lambda input: {name: input + step for step, name in enumerate(names)}, X), "front.onnx")
+    command("run front.onnx x.npy -o out.npz")
+    stored = ["..%2F..%2Fx", "%2Fetc%2Fx", "..%5Cx", "a%00b", "a%00c", "%252Fetc%252Fx", "y:0"]
+    assert zipfile.ZipFile("out.npz").namelist() == [f"{name}.npy" for name in stored]
+    onnx.save(bbrt.trace(lambda **named: np.stack([*named.values()]), **dict.fromkeys(names, X)), "back.onnx")
+    command("run back.onnx out.npz -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), [X + step for step in range(len(names))])
+
+
+def test_an_output_is_not_overwritten_by_an_item(command):
+    onnx.save(parse('(float[3, 4] x) => (y, "y.0") { y = SequenceConstruct(x) "y.0" = Neg(x) }'), "clash.onnx")
+    assert "both be stored as 'y.0'" in command("run clash.onnx x.npy -o out.npz", 1)
+
+
+@pytest.mark.parametrize(
+    "line", ["compile", "check", "run x.npy", "inspect", "inspect --dot", "bench --profile --seconds 0.01"]
+)
+def test_every_command_works_on_an_ascii_terminal(line, monkeypatch):
+    onnx.save(bbrt.trace(lambda x: {"é": -x}, X), "é.onnx")
+    monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    name, *options = line.split()
+    assert main([name, "é.onnx", *options]) == 0
+    expected = {"inspect --dot": b"&#233;", "bench --profile --seconds 0.01": b"microseconds"}.get(line, b"\\xe9")
+    assert expected in screen.buffer.getvalue()
