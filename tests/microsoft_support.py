@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 import onnx
+from onnxruntime import OrtValue
 from onnxruntime.capi._pybind_state import get_all_operator_schema
-from support import check, kernels_of, single
+from support import check, kernels_of, session, single
 
 DOMAIN = "com.microsoft"
 
@@ -41,6 +42,20 @@ def compare(name, inputs, unused=(), tolerance=1e-5, **options):
             del model.graph.output[index]
         compiled = check(model, feed, tolerance=tolerance)
     return kernels_of(compiled)
+
+
+def peer_in_place(model, feed, names):
+    """ONNX Runtime's results, with its outputs after the first written into copies of the inputs of these names."""
+    runner = session(model)
+    binding = runner.io_binding()
+    values = {name: OrtValue.ortvalue_from_numpy(array.copy()) for name, array in feed.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y0")
+    for index, name in enumerate(names, 1):
+        binding.bind_ortvalue_output(f"y{index}", values[name])
+    runner.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
 
 
 def integers(*rows):

@@ -29,12 +29,8 @@ def QAttention(
     x_zero: Value | None = None,
     weight_zero: Value | None = None,
     past: Value | None = None,
-    *,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
     **attributes: Any,
 ) -> list[Value]:
-    require(not do_rotary and not past_present_share_buffer, "do_rotary and past_present_share_buffer must be 0")
     projected = MatMulIntegerToFloat(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return attend_projected(projected, mask_index, past, **attributes)
 

@@ -1,27 +1,9 @@
 import numpy as np
 import pytest
-from support import check, kernels_of, normal, single
+from microsoft_support import compare, integers, microsoft, peer_in_place
+from support import check, normal, peer, single
 
 import bbrt
-
-
-def microsoft(name, inputs, **options):
-    return single(name, inputs, domain="com.microsoft", **options)
-
-
-def compare(name, inputs, unused=(), **options):
-    """With fixed and with open sizes. ONNX Runtime does not write the `unused` outputs."""
-    for open_axes in (False, True):
-        model, feed = microsoft(name, inputs, open_axes=open_axes, **options)
-        for index in reversed(unused):
-            model.graph.node[0].output[index] = ""
-            del model.graph.output[index]
-        compiled = check(model, feed)
-    return kernels_of(compiled)
-
-
-def integers(*rows):
-    return np.array(rows, np.int32)
 
 
 @pytest.mark.parametrize(
@@ -111,35 +93,62 @@ def test_rotary_embedding(positions):
     compare("RotaryEmbedding", [normal(2, 2, 3, 12), positions, *caches], num_heads=2, rotary_embedding_dim=8)
 
 
-@pytest.mark.parametrize(("tokens", "past", "lengths"), [(5, 0, [5, 5]), (1, 6, [7, 7]), (3, 4, [7]), (1, 6, [7, 4])])
-@pytest.mark.parametrize(
-    "attributes",
-    [
-        {},
-        {"do_rotary": 1, "softcap": 2.0},
-        {"do_rotary": 1, "rotary_interleaved": 1, "local_window_size": 3},
-        {"smooth_softmax": 1},
-    ],
-)
-def test_group_query_attention(tokens, past, lengths, attributes):
-    batch, caches = len(lengths), normal(2, len(lengths), 2, past, 16)
-    for row, length in enumerate(lengths):
-        caches[:, row, :, length - tokens :] = 0
-    parts = [normal(batch, tokens, size, seed=seed) for seed, size in enumerate([64, 32, 32])]
-    others = [*caches, integers(*lengths) - 1, np.int32(past + tokens), *normal(2, 9, 8)]
-    attributes = attributes | {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
-    assert "attention.softmax" in compare("GroupQueryAttention", parts + others, **attributes)
-    check(*microsoft("GroupQueryAttention", [np.concatenate(parts, 2), None, None, *others], **attributes))
+def test_attributes_of_rotary_embedding_that_change_nothing():
+    inputs = [normal(2, 3, 8), np.array([1]), *normal(2, 8, 4)]
+    check(*microsoft("RotaryEmbedding", inputs, scale=2.0, is_packed_batching=1))
 
 
-def test_group_query_attention_with_positions_a_bias_and_sinks():
-    parts = [normal(2, 1, size, seed=seed) for seed, size in enumerate([64, 32, 32])]
-    inputs = [*parts, *normal(2, 2, 2, 4, 16), integers(4, 4), np.int32(5), *normal(2, 9, 8)]
-    inputs += [np.array([[7], [2]]), normal(2, 1, 1, 5), normal(4)]
-    compare("GroupQueryAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1)
+@pytest.mark.parametrize("layout", [0, 1])
+@pytest.mark.parametrize("attributes", [{}, {"interleaved": 1, "scale": 1.5}])
+def test_multimodal_rotary_embedding(layout, attributes):
+    others = [np.random.default_rng(0).integers(9, size=(3, 2, 5)), *normal(2, 9, 8)]
+    attributes = attributes | {"mrope_section": [3, 3, 2], "mrope_layout": layout, "num_heads": 3}
+    compare("MRotaryEmbedding", [normal(2, 5, 48), *others], **attributes)
+    compare("MRotaryEmbedding", [normal(2, 3, 5, 20), *others], rotary_embedding_dim=16, **attributes)
+
+
+def test_attributes_of_attention_that_go_unused():
+    inputs = [normal(2, 3, 8), normal(8, 24), normal(24), integers(3, 2, 0, 3, 6, 0, 3, 6)]
+    compare("Attention", inputs, num_heads=2, rotary_embedding_dim=32, past_present_share_buffer=1, do_rotary=0)
+
+
+def test_attention_with_a_shared_buffer():
+    inputs, buffer = [normal(2, 3, 8), normal(8, 24), normal(24), None], normal(2, 2, 2, 9, 4)
+    options = {"outputs": 2, "num_heads": 2, "unidirectional": 1}
+    y, present = peer(*microsoft("Attention", [*inputs, buffer[..., :4, :]], **options))
+    shared = microsoft("Attention", [*inputs, buffer, None, integers(4)], past_present_share_buffer=1, **options)
+    check(*shared, expected=[y, np.concatenate([present, buffer[..., 7:, :]], 3)])
+
+
+@pytest.mark.parametrize("beams", [False, True])
+@pytest.mark.parametrize("name", ["MultiHeadAttention", "DecoderMaskedMultiHeadAttention"])
+def test_decoding_into_a_shared_buffer(name, beams):
+    """ONNX Runtime sees the past only if it is bound to the present as well."""
+    buffers, sources = list(normal(2, 4, 2, 8, 4)), np.random.default_rng(0).integers(2, size=(2, 2, 8), dtype=np.int32)
+    for filled, tokens in [(0, 3 if name == "MultiHeadAttention" else 1), (3, 1), (4, 1), (7, 1)]:
+        inputs, bias = list(normal(3, 4, tokens, 8, seed=filled)), normal(24)
+        indirection = sources if beams and tokens == 1 else None
+        if name == "MultiHeadAttention":
+            inputs += [bias, None, None, *buffers, np.int32(filled), indirection]
+            attributes, names = {"unidirectional": 1}, ["x6", "x7"]
+        else:
+            inputs += [None, None, *buffers, np.int32(filled), integers(2) if beams else None, indirection, bias]
+            attributes, names = {"past_present_share_buffer": 1}, ["x5", "x6"]
+        model, feed = microsoft(name, inputs, outputs=3, open_axes=filled > 3, num_heads=2, **attributes)
+        expected = peer_in_place(model, feed, names)
+        check(model, feed, expected=expected)
+        buffers = expected[1:]
+
+
+def test_a_shared_buffer_that_is_full():
+    q, buffer = normal(1, 2, 4), normal(1, 1, 3, 4)
+    inputs = [q, q, q, None, None, None, buffer, buffer, integers(2)]
+    model, feed = microsoft("MultiHeadAttention", inputs, num_heads=1)
+    with pytest.raises(bbrt.Error, match="a cache of 3 tokens cannot hold 4"):
+        bbrt.compile(model).run(feed)
 
 
 def test_what_is_not_implemented_is_refused():
-    model, _ = microsoft("Attention", [normal(1, 2, 4), normal(4, 12)], num_heads=2, past_present_share_buffer=1)
-    with pytest.raises(bbrt.ModelError, match="past_present_share_buffer"):
+    model, _ = microsoft("Attention", [normal(1, 2, 4), normal(4, 12)], num_heads=2, do_rotary=1)
+    with pytest.raises(bbrt.ModelError, match="do_rotary"):
         bbrt.compile(model)
