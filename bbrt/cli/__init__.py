@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import bbrt
 from bbrt.cli import bench, check, compile, inspect, run
-from bbrt.cli.terminal import printable
+from bbrt.terminal import printable
 
 COMMANDS = {"compile": compile, "run": run, "inspect": inspect, "bench": bench, "check": check}
 

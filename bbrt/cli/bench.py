@@ -21,7 +21,7 @@ import numpy as np
 import bbrt
 from bbrt.cli.arrays import generate, read_inputs
 from bbrt.cli.options import add_precision, add_shapes, add_threads, load, seconds
-from bbrt.cli.terminal import progress, show
+from bbrt.terminal import progress, show
 
 Feed = Mapping[str, np.ndarray]
 

@@ -11,11 +11,11 @@ import argparse
 
 import bbrt
 from bbrt.cli.options import add_shapes, load, load_options
-from bbrt.cli.terminal import progress, show
 from bbrt.loading import verify
 from bbrt.loading.deferred import DeferredModel
 from bbrt.runtime.file import is_bbrt
 from bbrt.runtime.mapping import map_file
+from bbrt.terminal import progress, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

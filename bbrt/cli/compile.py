@@ -11,7 +11,7 @@ from pathlib import Path
 
 import bbrt
 from bbrt.cli.options import add_precision, add_shapes, load_options
-from bbrt.cli.terminal import progress, show
+from bbrt.terminal import progress, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

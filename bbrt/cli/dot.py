@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import html
 
-from bbrt.cli.terminal import printable
 from bbrt.program import Program
+from bbrt.terminal import printable
 
 
 def _node(number: int, shape: str, *lines: str) -> str:

@@ -11,8 +11,8 @@ from typing import Any
 
 from bbrt.cli.dot import draw
 from bbrt.cli.options import add_precision, add_shapes, load
-from bbrt.cli.terminal import show
 from bbrt.program import ELEMENT_NAMES, Port, Program
+from bbrt.terminal import show
 
 LONGEST_VALUE = 80  # of metadata in the listing; some models keep a whole vocabulary there
 

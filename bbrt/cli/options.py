@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import bbrt
-from bbrt.cli.terminal import progress
+from bbrt.terminal import progress
 
 
 def shape(text: str) -> tuple[str, list[int | str]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bbrt.cli.arrays import read_inputs, write_outputs
 from bbrt.cli.options import add_precision, add_threads, load, seconds
-from bbrt.cli.terminal import progress, show
+from bbrt.terminal import progress, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

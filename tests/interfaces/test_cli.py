@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import threading
 import zipfile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 from support import normal, parse, with_constants
 
 import bbrt
-from bbrt.cli import COMMANDS, main, terminal
+from bbrt.cli import COMMANDS, main
 
 X, WEIGHTS = normal(3, 4), normal(4, 5)
 ODD_NAME = 'a"]; b -> c \\N &amp; \x1b[2J\nfake'
@@ -169,15 +168,6 @@ def test_check_verifies_weights(command):
 )
 def test_mistakes(command, line, status, message):
     assert message in command(line, status)
-
-
-def test_long_work_is_announced(monkeypatch):
-    written, seen = [], threading.Event()
-    monkeypatch.setattr(terminal, "PROGRESS_SECONDS", 0.001)
-    monkeypatch.setattr(terminal, "print", lambda text, **_: (written.append(text), seen.set()), raising=False)
-    with terminal.progress("compiling"):
-        assert seen.wait(30)
-    assert "compiling..." in written[0]
 
 
 def test_as_a_module_into_a_closed_pipe():

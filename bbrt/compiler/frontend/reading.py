@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from bbrt.compiler.frontend.messages import AttributeProto, ModelProto, TensorProto, has_valid_text, is_model
 from bbrt.compiler.ir.elements import bit_width
@@ -295,6 +296,8 @@ def _serialize_without(message: Message, skipped: str) -> memoryview:
 
 def _lift_proto(reader: _Reader, proto: ModelProto) -> bytes:
     """Serializes the initializers one by one, because together they may be more than protobuf can."""
+    if len(UnknownFieldSet(proto)) or len(UnknownFieldSet(proto.graph)):  # which copying field by field would lose
+        return reader.lift(memoryview(proto.SerializeToString()), ModelProto.DESCRIPTOR)
     graph = [reader.lift(_serialize_without(proto.graph, "initializer"), _GRAPH)]
     for tensor in proto.graph.initializer:
         data = tensor.SerializeToString()

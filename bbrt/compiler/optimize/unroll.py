@@ -16,8 +16,6 @@ from bbrt.compiler.primitives.control import inline, loop, looped
 from bbrt.compiler.primitives.elementwise import mapped
 from bbrt.compiler.primitives.indexing import arange, gather, gathered
 from bbrt.compiler.primitives.views import concatenate, reshape, reshaped, stack
-from bbrt.compiler.transforms import captured
-from bbrt.compiler.transforms.batching import batched
 
 BLOCKS = range(25, 7, -1)  # iterations in a block: the first that divides the count, or else the first
 MAX_NODES = 24
@@ -32,6 +30,8 @@ def _is_small(body: Graph) -> bool:
 
 def _block(body: Graph, counters: Value, carried: Sequence[Value]) -> list[Value]:
     """What is carried out of the iterations with these counters, and then their items, stacked."""
+    from bbrt.compiler.transforms import batching, captured  # these import every primitive, and few models have a loop
+
     counter, captures = body.inputs[0], [inner for _, inner in body.captures]
     fixed, early, late = set(captures), {counter: None}, []
     for node in body.nodes:
@@ -41,7 +41,7 @@ def _block(body: Graph, counters: Value, carried: Sequence[Value]) -> list[Value
         else:
             late.append(node)
     ahead = Graph([counter, *captures], [value.node for value in early if value.node], list(early))
-    blocks = batched(ahead, [counters, *captured(body)], [counter], counters.size)
+    blocks = batching.batched(ahead, [counters, *captured(body)], [counter], counters.size)
     rest = Graph([*early, *body.inputs[1:]], late, body.outputs[1:], body.captures)
     items = []
     for index in range(counters.size):  # type: ignore[arg-type]

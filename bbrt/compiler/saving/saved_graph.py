@@ -7,7 +7,6 @@ equals it, or as a recipe that has been tried and rebuilds it, or else as it is.
 from __future__ import annotations
 
 import gc
-import tempfile
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +24,7 @@ from bbrt.program import Program
 from bbrt.runtime.encoding import decode, encode
 from bbrt.runtime.file import File, SavedGraph, bytes_of, join
 from bbrt.runtime.mapping import evict, map_open_file
+from bbrt.terminal import progress
 
 SPILLED_BYTES = 1 << 20  # from here up, originals wait for `save` in a temporary file and not in memory
 COLLECTED_BYTES = 1 << 23  # from here up, freeing the compiler's copies at once is worth a garbage collection
@@ -33,8 +33,12 @@ _BAD_DATA = (ValueError, TypeError, LookupError, OverflowError)
 
 
 def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    if len(a) != len(b):
+        return False
+    if a.ctypes.data == b.ctypes.data:
+        return True
     pieces = [slice(start, start + _PIECE_BYTES) for start in range(0, len(a), _PIECE_BYTES)]
-    return len(a) == len(b) and all(a[piece].tobytes() == b[piece].tobytes() for piece in pieces)
+    return all(bytearray(a[piece].data) == b[piece].data for piece in pieces)  # a memcmp, unlike two views' ==
 
 
 def _sample(data: np.ndarray) -> tuple[int, bytes]:
@@ -44,7 +48,7 @@ def _sample(data: np.ndarray) -> tuple[int, bytes]:
 def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program, SavedGraph]:
     """Both may still view the source's memory."""
     graph, log = source.proto.SerializeToString(), CopyLog(source.blocks)
-    with log.recording():
+    with progress("bbrt: compiling"), log.recording():
         program = compile_program(source, Options(**options))
     if sum(map(len, source.blocks)) >= COLLECTED_BYTES:
         gc.collect()  # graphs are full of cycles
@@ -73,6 +77,8 @@ def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program
 def _set_aside(originals: list[np.ndarray], may_use_disk: bool) -> list[np.ndarray]:
     ends = np.cumsum([len(block) for block in originals]).tolist()
     if may_use_disk and ends and ends[-1] >= SPILLED_BYTES:
+        import tempfile  # slow to import, and a model that is cached does not come here
+
         with suppress(OSError), tempfile.TemporaryFile() as file:
             for block in originals:
                 file.write(block.data)

@@ -4,10 +4,14 @@
 # fmt: off
 
 FILES = {
+    ('microsoft.aliases', 'com.microsoft'): ('ConvTransposeWithDynamicPads', 'ExpandDims', 'GatherND', 'GridSample', 'MatMulInteger16', 'NhwcMaxPool', 'Pad', 'Range', 'SampleOp', 'TransposeMatMul', 'Trilu', 'UnfoldTensor', 'Unique'),
     ('microsoft.attention', 'com.microsoft'): ('Attention', 'GroupQueryAttention', 'MultiHeadAttention', 'RotaryEmbedding'),
     ('microsoft.block_quantized', 'com.microsoft'): ('GatherBlockQuantized', 'MatMulNBits'),
+    ('microsoft.crops', 'com.microsoft'): ('CropAndResize',),
+    ('microsoft.decoding', 'com.microsoft'): ('DynamicTimeWarping', 'NGramRepeatBlock'),
     ('microsoft.fused', ''): ('SimplifiedLayerNormalization',),
     ('microsoft.fused', 'com.microsoft'): ('BiasGelu', 'EmbedLayerNormalization', 'FastGelu', 'FusedConv', 'FusedGemm', 'FusedMatMul', 'Gelu', 'QuickGelu', 'SkipLayerNormalization', 'SkipSimplifiedLayerNormalization'),
+    ('microsoft.matrices', 'com.microsoft'): ('CDist', 'Inverse'),
     ('microsoft.qlinear', 'com.microsoft'): ('QLinearAdd', 'QLinearAveragePool', 'QLinearConcat', 'QLinearGlobalAveragePool', 'QLinearLeakyRelu', 'QLinearMul', 'QLinearReduceMean', 'QLinearSigmoid', 'QLinearSoftmax', 'QLinearWhere'),
     ('microsoft.quantized_layers', 'com.microsoft'): ('DynamicQuantizeLSTM', 'QAttention', 'QEmbedLayerNormalization'),
     ('ml.features', 'ai.onnx.ml'): ('ArrayFeatureExtractor', 'Binarizer', 'CastMap', 'CategoryMapper', 'DictVectorizer', 'FeatureVectorizer', 'Imputer', 'LabelEncoder', 'Normalizer', 'OneHotEncoder', 'Scaler', 'ZipMap'),
@@ -53,4 +57,5 @@ FILES = {
     ('standard.slices', ''): ('Slice', 'Split'),
     ('standard.strings', ''): ('RegexFullMatch', 'StringConcat', 'StringNormalizer', 'StringSplit', 'TfIdfVectorizer'),
     ('standard.strings', 'com.microsoft'): ('Tokenizer',),
+    ('standard.withdrawn', ''): ('Affine', 'Crop', 'DynamicSlice', 'ImageScaler', 'MemcpyFromHost', 'MemcpyToHost', 'ParametricSoftplus', 'Scale', 'ScaledTanh'),
 }
