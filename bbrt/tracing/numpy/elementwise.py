@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -147,10 +148,54 @@ def _arctan2(y: Any, x: Any) -> Any:
     return np.where(steep, half_turn / 2 - angle, np.where(_signbit(x), angle + half_turn, angle))
 
 
+def _at_least(dtype: type[np.floating], build: Callable[..., Any]) -> Callable[..., Traced]:
+    """Computes in a type at least this wide, and rounds once."""
+
+    def call(*operands: Traced) -> Traced:
+        wide = np.promote_types(operands[0].dtype, dtype)
+        return traced(build(*(traced(each, wide) for each in operands)), operands[0].dtype)
+
+    return call
+
+
+def _logarithm(base: int) -> Callable[[Any], Any]:
+    """Exact at each power of the base: the nearest is divided out, and only the rest goes through `log`."""
+
+    def logarithm(x: Any) -> Any:
+        largest = int(-math.log(np.finfo(x.dtype).tiny, base))
+        powers = np.array([float(Fraction(base) ** exponent) for exponent in range(-largest, largest + 1)], x.dtype)
+        nearest = np.rint(np.log(x) * (1 / math.log(base)))
+        nearest = np.minimum(np.where(nearest > -largest, nearest, -largest), largest)  # NaN must be an index too
+        power = operate("Gather", powers, (nearest + largest).astype(np.int32))
+        return nearest + np.log(x / power) * (1 / math.log(base))
+
+    return logarithm
+
+
+def _cbrt(x: Any) -> Any:
+    """One step of Halley's method from a short estimate. An exact cube's root is short, so it is the estimate."""
+    is_ordinary = (x != 0) & (abs(x) < math.inf)
+    cube = np.where(is_ordinary, abs(x), 1)
+    estimate = cube ** (1 / 3)
+    shifted = estimate * 2.0**30
+    estimate = (shifted + estimate) - shifted  # rounded to 23 bits, so that its square is exact
+    quotient = cube / (estimate * estimate)
+    root = estimate + estimate * ((quotient - estimate) / (2 * estimate + quotient))
+    return np.where(is_ordinary, np.sign(x) * root, x)
+
+
 def _hypot(a: Any, b: Any) -> Any:
-    larger, smaller = np.maximum(abs(a), abs(b)), np.minimum(abs(a), abs(b))
-    ratio = smaller / np.where((larger == 0) | np.isinf(smaller), 1, larger)
-    return np.where(np.isinf(a) | np.isinf(b), math.inf, larger * np.sqrt(1 + ratio * ratio))
+    """For float64. Scaling by a power of two keeps the squares in range, and rounds nothing."""
+    larger = np.maximum(abs(a), abs(b))
+    scale = np.where(larger > 2.0**500, 2.0**-600, np.where(larger < 2.0**-500, 2.0**600, 1))
+    total = np.square(a * scale) + np.square(b * scale)
+    length = np.sqrt(np.where(total == 0, 1, total)) / scale  # the root's slope at zero would spoil a gradient
+    return np.where(np.isinf(a) | np.isinf(b), math.inf, np.where(total == 0, 0, length))
+
+
+def _scaled_like(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    """With NumPy's own factor, which in float32 is not the nearest to the true one."""
+    return lambda x: x * ufunc(x.dtype.type(1))
 
 
 def _shift(direction: str) -> Callable[[Traced, Traced], Traced]:
@@ -200,7 +245,7 @@ _ufunc(np.absolute, "Abs", lambda x: x)
 _ufunc(np.fabs, "Abs")
 _ufunc(np.square, lambda x: x * x)
 _ufunc(np.reciprocal, lambda x: 1 / x if x.dtype.kind == "f" else x * (abs(x) == 1))
-_ufunc(np.cbrt, lambda x: np.sign(x) * abs(x) ** (1 / 3))
+_ufunc(np.cbrt, _at_least(np.float64, _cbrt))
 _ufunc(np.floor, _floats_only("Floor"))
 _ufunc(np.ceil, _floats_only("Ceil"))
 _ufunc(np.rint, _floats_only("Round"))
@@ -210,22 +255,20 @@ _ufunc(np.fmod, lambda a, b: operate("Mod", a, b if a.dtype.kind == "f" else _di
 _ufunc(np.floor_divide, _floor_divide)
 _ufunc(np.exp2, lambda x: 2**x)
 _ufunc(np.expm1, lambda x: np.tanh(x / 2) * (np.exp(x) + 1))
-_ufunc(np.log2, lambda x: np.log(x) / math.log(2))
-_ufunc(np.log10, lambda x: np.log(x) / math.log(10))
+_ufunc(np.log2, _at_least(np.float32, _logarithm(2)))
+_ufunc(np.log10, _at_least(np.float32, _logarithm(10)))
 _ufunc(np.log1p, _log1p)
 _ufunc(np.logaddexp, _logaddexp)
 _ufunc(np.arctan2, _arctan2)
-_ufunc(np.hypot, _hypot)
+_ufunc(np.hypot, _at_least(np.float64, _hypot))
 _ufunc(np.signbit, _signbit)
 _ufunc(np.copysign, lambda a, b: np.where(_signbit(b), -abs(a), abs(a)))
 _ufunc(np.heaviside, lambda x, half: np.where(x == 0, half, np.maximum(np.sign(x), 0)))
 _ufunc(np.isnan, _float_test("IsNaN"))
 _ufunc(np.isinf, _float_test("IsInf"))
 _ufunc(np.isfinite, lambda x: ~(np.isnan(x) | np.isinf(x)))
-_ufunc(np.deg2rad, lambda x: x * (math.pi / 180))
-_ufunc(np.radians, lambda x: x * (math.pi / 180))
-_ufunc(np.rad2deg, lambda x: x * (180 / math.pi))
-_ufunc(np.degrees, lambda x: x * (180 / math.pi))
+for _angle in (np.deg2rad, np.radians, np.rad2deg, np.degrees):
+    _ufunc(_angle, _at_least(np.float32, _scaled_like(_angle)))
 implements(np.divmod)(lambda a, b: (a // b, a % b))
 implements(np.copy, np.real)(lambda a: a)
 implements(np.asarray, np.array)(lambda data, dtype=None: traced(data, dtype))

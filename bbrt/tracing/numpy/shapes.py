@@ -255,15 +255,11 @@ _filled(1, np.ones, np.ones_like)
 @implements(np.arange)
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
     ends = (0, start, step) if stop is None else (start, stop, step)
-    wide = np.float64 if result_type(*ends).kind == "f" else np.int64
-    return traced(operate("Range", *(traced(each, wide) for each in ends)), dtype)
-
-
-@implements(np.linspace)
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Traced:
-    start, stop = promoted(start, stop, 1.0)[:2]
-    fractions = np.linspace(0, 1, num, endpoint, dtype=start.dtype).reshape(-1, *[1] * max(start.ndim, stop.ndim))
-    return start * (1 - fractions) + stop * fractions
+    if result_type(*ends).kind != "f":
+        return traced(operate("Range", *(traced(each, np.int64) for each in ends)), dtype)
+    first, limit, delta = (traced(each, np.float64) for each in ends)
+    counts = arange(size(operate("Range", first, limit, delta)))
+    return traced(first + counts * ((first + delta) - first), dtype)  # NumPy steps by its first two elements' gap
 
 
 @implements(np.eye)
