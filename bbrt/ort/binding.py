@@ -5,15 +5,12 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from bbrt.ort.descriptions import tensor_type
+from bbrt.ort.descriptions import NodeArg, tensor_type
 from bbrt.program import ELEMENT_NAMES, STRING, dtype_of
-
-if TYPE_CHECKING:
-    from bbrt.ort.session import InferenceSession
 
 
 def _require_cpu(device_type: str) -> None:
@@ -112,10 +109,16 @@ class OrtValue:
         return isinstance(self._value, list) and all(isinstance(item, np.ndarray) for item in self._value)
 
 
+class Session(Protocol):
+    def get_inputs(self) -> list[NodeArg]: ...
+
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+
+
 class IOBinding:
     """Inputs and outputs that stay attached from run to run. An output with a buffer is written in place."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: Session) -> None:
         self._input_names = {
             argument.name for argument in session.get_inputs() + session.get_overridable_initializers()
         }

@@ -36,7 +36,7 @@ class Identity(NamedTuple):
 
 
 class History:
-    """The rounds seen of one message from one peer, for each of its lives. The last life is taken to be the present one.
+    """The rounds seen of one message from one peer, for each of its lives, with the present life last.
 
     Identities have no order, so a life that is heard for the first time counts as the present one. It may in truth be
     a predecessor whose only message was slow. The mistake shows when an earlier life keeps talking, and is undone.

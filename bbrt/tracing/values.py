@@ -5,16 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from bbrt.compiler.frontend.registry import import_all
 from bbrt.compiler.ir.graph import Value
 from bbrt.tracing.errors import TraceError
-
-if TYPE_CHECKING:
-    from bbrt.tracing.recording import Scope
 
 _implementations: dict[Any, Callable[..., Any]] = {}
 
@@ -67,12 +64,21 @@ def _packed(numbers: tuple[Any, ...]) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+class Owner(Protocol):
+    """The scope that a value was recorded in."""
+
+    is_open: bool
+
+    @property
+    def trace(self) -> object: ...
+
+
 class Traced:
     """An array whose elements are not known until the model runs. It never changes, so `x += 1` makes a new one."""
 
     __slots__ = ("scope", "value", "weak")
 
-    def __init__(self, value: Value, scope: Scope | None, weak: bool = False) -> None:
+    def __init__(self, value: Value, scope: Owner | None, weak: bool = False) -> None:
         self.value = value  # as the compiler lowered it
         self.scope = scope  # None for a constant
         self.weak = weak  # it stands for a Python number, which takes the type of the arrays beside it
