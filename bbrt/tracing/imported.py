@@ -19,11 +19,13 @@ from bbrt.compiler.frontend.ports import declared_sizes
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.ir.building import Compilation, building
 from bbrt.compiler.ir.checks import same_size
+from bbrt.errors import InputError
 from bbrt.program import dtype_of
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.jitting import also_outside_traces
-from bbrt.tracing.recording import blamed, current, record_node, traced
+from bbrt.tracing.recording import blamed, current, is_tracing, record_node, traced
 from bbrt.tracing.values import Traced
+from bbrt.tracing.weights import Weights
 from bbrt.tracing.writing import LARGEST_INLINE, MODULE_DOMAIN, define
 
 
@@ -69,7 +71,7 @@ def _as_declared(argument: Any, port: onnx.ValueInfoProto) -> Traced:
 
 
 class Imported:
-    """Call it with its inputs by position or by name. Any of its `weights` can be replaced, by name too."""
+    """Call it with its inputs by position or by name. Assign to its `weights`, or give some by name to a call."""
 
     def __init__(self, source: Any) -> None:
         model = whole_model(source)
@@ -78,24 +80,41 @@ class Imported:
         self.outputs = [port.name for port in model.graph.output]
         arrays = {each.name: Source(model).array(each) for each in model.graph.initializer}
         optional = {port.name for port in model.graph.input} if model.ir_version >= 4 else ()
-        self.weights = {name: array for name, array in arrays.items() if array.dtype.kind == "f" and array.ndim}
+        floats = [name for name, array in arrays.items() if array.dtype.kind == "f" and array.ndim]
+        self._weights = Weights({name: arrays.pop(name).copy() for name in floats})  # writable, for `-=`
         self._stored = {
-            name: array
-            for name, array in arrays.items()
-            if name in self.weights or name in optional or array.size > LARGEST_INLINE
+            name: array for name, array in arrays.items() if name in optional or array.size > LARGEST_INLINE
         }
-        self._model = _without_weights(model, self._stored)
+        self._model = _without_weights(model, {**self._weights, **self._stored})
         with building(Compilation()):
             self._graph = prepare(Source(self._model))
         validate(self._graph)
         self._function = functools.cache(lambda opset: function_of(_converted(self._model, opset)))
 
+    @property
+    def weights(self) -> Weights:
+        """Its float initializers by name. Assigning a dict replaces those that it names."""
+        return self._weights
+
+    @weights.setter
+    def weights(self, given: Mapping[str, Any]) -> None:
+        if not isinstance(given, Mapping):
+            raise InputError(f"weights must be a dict of arrays by name; found a {type(given).__name__}")
+        if given is self._weights:  # as after `|=`
+            return
+        weights = Weights(self._weights)  # whoever holds the old dict keeps the old weights
+        weights.update(given)
+        if trace := is_tracing():
+            trace.cleanup.callback(setattr, self, "_weights", self._weights)
+        self._weights = weights
+
     @also_outside_traces
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         given = dict(zip(self.inputs, arguments))
         fits = len(given) == len(arguments) and not given.keys() & keywords.keys()
-        given = self._stored | given | keywords
-        if not fits or given.keys() != {*self.inputs, *self._stored}:
+        given = {**self._stored, **self._weights, **given, **keywords}
+        self._weights.unused.clear()
+        if not fits or given.keys() != {port.name for port in self._model.graph.input}:
             found = f"{len(arguments)} by position and {list(keywords)}"
             raise TraceError(f"the model's inputs are {self.inputs}, and it is given {found}")
         trace = current()

@@ -7,6 +7,7 @@ import threading
 import types
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -23,12 +24,16 @@ from bbrt.tracing.writing import write_model
 
 MAX_SIGNATURES = 256  # the oldest model is dropped after this many
 
+_jitted: WeakValueDictionary[int, Jitted] = WeakValueDictionary()
+
 
 class Jitted(Dispatcher):
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(is_tracing)
         functools.update_wrapper(self, function, updated=())
         self.function, self.options, self.lock = function, options, threading.Lock()
+        self.closed_over: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
+        _jitted[id(self)] = self
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -63,7 +68,16 @@ class Jitted(Dispatcher):
             recording.scope.finish(leaves(result))
             count = len(recording.scope.outputs)
             proto = write_model(recording, name_of(self.function), inputs, [f"output{index}" for index in range(count)])
+        self.closed_over.update(recording.closed_over)
         return compile(proto, **self.options), rebuild(result, range(count)), count
+
+
+def forget(array: np.ndarray) -> None:
+    """Has each jitted function that took `array` as a constant traced again on its next call."""
+    for reference in _jitted.valuerefs():
+        if (jitted := reference()) is not None and jitted.closed_over.pop(id(array), None) is array:
+            with jitted.lock:
+                jitted.compiled.clear()
 
 
 def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -97,6 +98,8 @@ class Trace:
         self.slots: dict[str, Any] = {}  # what each returns
         self.constants: dict[Any, Traced] = {}
         self.sizes: dict[str, tuple[Traced, int]] = {}  # an input and an axis for each name of a size
+        self.closed_over: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # what became constants, by id
+        self.cleanup = contextlib.ExitStack()  # run when the trace ends
 
     def need(self, domain: str, version: int) -> None:
         self.opsets[domain] = max(self.opsets.get(domain, 0), version)
@@ -118,7 +121,7 @@ def tracing() -> Iterator[Trace]:
     trace = Trace()
     token, tags_token = _trace.set(trace), _tags.set({})
     try:
-        with building(Compilation()):
+        with building(Compilation()), trace.cleanup:
             yield trace
     finally:
         trace.scope.is_open = False
@@ -188,6 +191,8 @@ def traced(data: Any, dtype: Any = None) -> Traced:
             array = np.asarray(data, dtype)
     except (OverflowError, TypeError, ValueError) as error:
         raise TraceError(f"a {type(data).__name__} cannot become a constant: {error}") from None
+    if isinstance(data, np.ndarray):
+        current().closed_over[id(data)] = data
     return _stored(array, dtype is None and type(data) in (int, float))
 
 
