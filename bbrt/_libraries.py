@@ -4,6 +4,7 @@ import os
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 
+from bbrt import _forks as _forks  # before any import that it would have to wait for
 from bbrt._manifest import CONTENTS
 
 FOLDER = os.path.join(os.path.dirname(__file__), "libraries")

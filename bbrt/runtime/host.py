@@ -37,6 +37,7 @@ class Hosting:
     def __init__(self, program: Program) -> None:
         self.strings, self._calls = program.strings, program.host_calls
         self._functions: dict[int, Callable[..., tuple[Any, ...]]] = {}
+        self._string_handles: dict[str, int] | None = None
         self.slots: dict[str, Callable[..., Any]] = {}
 
     def fill_slots(self, bind: Mapping[str, Any]) -> None:
@@ -53,9 +54,11 @@ class Hosting:
     def start(self) -> Host:
         return Host(self)
 
-    @functools.cached_property
+    @property
     def string_handles(self) -> dict[str, int]:
-        return {text: handle for handle, text in enumerate(self.strings)}
+        if self._string_handles is None:  # functools.cached_property would take a lock, which a fork could leave held
+            self._string_handles = {text: handle for handle, text in enumerate(self.strings)}
+        return self._string_handles
 
     def function(self, index: int) -> Callable[..., tuple[Any, ...]]:
         if index not in self._functions:

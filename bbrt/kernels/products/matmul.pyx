@@ -13,11 +13,13 @@ from bbrt.kernels.base.kernel cimport (
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
 from bbrt.kernels.products.few_rows cimport THIN_ROWS, Matrix, multiply_in_place
+from bbrt.kernels.products.fork_gate cimport enter_gate, leave_gate, open_gate
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, pack_panels, start_product
 
 import numpy as np
 
 cnp.import_array()
+open_gate()
 
 
 cdef enum Route:
@@ -135,7 +137,9 @@ cdef void call_blas(const Block* block, Py_ssize_t itemsize) noexcept nogil:
                   block.y.row_stride, block.y.column_stride]
     for index in range(9):
         strides[index] *= itemsize
+    enter_gate()
     loop.function(operands, sizes, strides, loop.data)
+    leave_gate()
 
 
 cdef void multiply_by_blas(const Block* block, Py_ssize_t block_depth, int itemsize, double* partial) noexcept nogil:

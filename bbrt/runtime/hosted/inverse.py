@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from bbrt._forks import no_fork
+
 __all__ = ["inverse"]
 
 
 def inverse(x: np.ndarray) -> tuple[np.ndarray]:
     """A singular matrix gives NaNs, and leaves the others of its batch alone."""
-    with np.errstate(all="ignore"):
+    with no_fork, np.errstate(all="ignore"):
         try:
             return (np.linalg.inv(x),)
         except np.linalg.LinAlgError:
