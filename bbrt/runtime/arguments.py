@@ -132,7 +132,7 @@ def _as_tensor(port: Port, value: Any) -> np.ndarray:
 
 
 def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.ndarray:
-    """A contiguous, aligned array of the port's type and rank."""
+    """A contiguous, aligned array of the port's type and rank. A scalar may be given as any array of one element."""
     if host and port.element == OBJECT:
         return host.input_handle(admit(port.name, port.container, value, _as_tensor))
     array = _as_strings(port, value) if port.element == STRING else as_array(port, value)
@@ -144,6 +144,8 @@ def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.nd
         if max(array.shape, default=0) > MAX_AXIS:
             raise wrong_shape(port, array)
         array = array if port.element == STRING else _as_numbers(port, array, _is_by_value(value))
+        if not port.shape and array.size == 1:
+            array = array.reshape(())
         if array.ndim != len(port.shape):
             raise wrong_shape(port, array)
         return (
