@@ -6,7 +6,7 @@ from bbrt.kernels.base.kernel cimport Call, Failure, Nest, Operand, Prepare, Run
 cdef enum:
     MAX_RULES = 24
 
-cdef struct Rule:  # what a signature asks of one operand
+cdef struct Rule:  # what a contract asks of one operand
     uint32_t types  # one bit per element type, or none for the type of the first operand
     int layout
     int rank        # -1 for any
@@ -19,17 +19,36 @@ cdef struct Definition:
     int inputs
     int outputs
     bint more_inputs
-    int parameters
+    int parameters  # before any that repeat
+    int repeat_size
+    bint is_declared
     Rule rules[MAX_RULES]
+
+
+cdef extern from *:
+    """
+    #define RULE(field, text) Py_BuildValue("nss", (Py_ssize_t)&(field), #field, text)
+    """
+    # Pairs a rule with a field of a struct of operands. The field gives the operand its name and its place.
+    tuple rule "RULE"(Operand field, const char* text)
+
+
+cdef class Contract:
+    cdef Definition definition  # all but the kernel's functions and the size of its plan
+    cdef readonly tuple inputs, outputs, input_layouts, output_layouts, overwrites
+    cdef readonly dict parameters
+    cdef readonly str repeated, counter
+    cdef readonly bint takes_epilogue, takes_addend, pure
 
 
 cdef class Kernel:
     cdef Definition definition
-    cdef readonly tuple input_layouts, output_layouts
+    cdef readonly Contract contract
 
 
 cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=*,
                   bint flushes_denormals=*) except -1
+cdef int declare(str name, Prepare prepare, Run run, size_t plan_bytes, Contract contract) except -1
 cpdef Kernel find(str name)
 cdef int itemsize_of(int type) noexcept nogil
 cdef bint is_dense(const Operand* operand) noexcept nogil

@@ -1,9 +1,9 @@
-"""The kernel table: finds kernels by name, and checks each call against its kernel's signature."""
+"""The kernel table: finds kernels by name, and checks each call against its kernel's contract."""
 from libc.stdint cimport uint32_t
 
 from bbrt.kernels.base.kernel cimport (
     BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, MAX_NESTED, OBJECT, STRING, UINT16,
-    UINT32, UINT64, Call, Failure, Nest, Operand, Prepare, Run, last_size, mismatch, row_stride_of,
+    UINT32, UINT64, Call, ChainStep, Failure, Nest, Operand, Prepare, Run, last_size, mismatch, row_stride_of,
 )
 
 from bbrt._libraries import module_of
@@ -19,15 +19,55 @@ cdef extern from * nogil:
 cdef enum:
     DENSE, MATRIX, ROWS, STRIDED
 
-LAYOUTS = ("dense", "matrix", "rows", "strided")
+cdef dict LAYOUTS = {"dense": DENSE, "matrix": MATRIX, "rows": ROWS, "strided": STRIDED}
 cdef dict table = {}
 
+CHAIN_STEP = ChainStep(0, 0, 0, 0, 0, 0)
 
-cdef class Kernel:
-    """A registered kernel. The compiler reads from it which layouts its operands may have."""
+
+cdef class Contract:
+    """What a kernel takes and gives, by name, and what the compiler may do with it.
+
+    `inputs` and `outputs` each list a `rule` for every field of a struct of Operands, in any order. A lone input, which
+    is called x, or a lone output needs no struct, and is given as the text of its rule.
+
+    A rule reads "float32|float64:rows" or "int64:dense:1": the types ("any", or "same" as the first input), the layout,
+    and optionally the rank. "dense" is C order; "rows" asks only that the last axis be contiguous; "matrix" also that
+    those rows lie evenly apart; "strided" asks nothing.
+
+    `parameters` is a blank struct of int64_t, double and further such structs, which Cython turns into a dict. Its last
+    field may be an array of length REPEATED. The field before that counts its items, and callers leave it out.
+
+        takes_epilogue  it runs the call's chain on its output
+        takes_addend    it adds its input `addend`, unless that is of rank 0
+        overwrites      the inputs whose memory its output may take; "chain_inputs" stands for those of its chain
+        pure            it may be folded, or merged with a call that has the same arguments
+    """
+
+    def __cinit__(self, *, inputs=(), outputs=(), dict parameters=None, bint takes_epilogue=False,
+                  bint takes_addend=False, overwrites=(), bint pure=True):
+        cdef Definition* definition = &self.definition
+        self.inputs, self.input_layouts = read_rules(definition, 0, inputs, "x")
+        self.outputs, self.output_layouts = read_rules(definition, len(self.inputs), outputs, "y")
+        self.parameters, self.overwrites = parameters or {}, tuple(overwrites)
+        self.takes_epilogue, self.takes_addend, self.pure = takes_epilogue, takes_addend, pure
+        definition.inputs, definition.outputs = len(self.inputs), len(self.outputs)
+        definition.more_inputs, definition.is_declared = takes_epilogue, True
+        for name, blank in self.parameters.items():
+            if self.repeated:
+                raise TypeError(f"the parameter {name} follows one that repeats")
+            if isinstance(blank, list):
+                self.repeated, definition.repeat_size = name, count_numbers(blank[0])
+            else:
+                self.counter = name
+                definition.parameters += count_numbers(blank)
+        if not self.repeated:
+            self.counter = None
+        elif not (self.counter or "").endswith("count"):
+            raise TypeError(f"the parameter {self.repeated} does not follow its count")
 
     def accepts(self, list inputs, list outputs):
-        """Whether operands of these element types suit the signature."""
+        """Whether it takes operands of these element types."""
         if len(inputs) < self.definition.inputs or len(outputs) != self.definition.outputs:
             return False
         types = inputs[:self.definition.inputs] + outputs
@@ -35,6 +75,30 @@ cdef class Kernel:
             if not allows(&self.definition.rules[index], types[index], types[0]):
                 return False
         return True
+
+    def start_of(self, str parameter) -> int:
+        """How many of an instruction's parameters come before this one."""
+        cdef int start = 0
+        for name, blank in self.parameters.items():
+            if name == parameter:
+                return start
+            start += count_numbers(blank)
+        raise KeyError(parameter)
+
+
+cdef class Kernel:
+    """A contract, and the functions that keep it."""
+
+
+cdef int count_numbers(object blank) except -1:
+    cdef int count = 0
+    if type(blank) is int or type(blank) is float:
+        return 1
+    if type(blank) is not dict:
+        raise TypeError("a parameter must be an int64_t, a double or a struct of them")
+    for field in (<dict>blank).values():
+        count += count_numbers(field)
+    return count
 
 
 cdef bint allows(const Rule* rule, int type, int first_type) noexcept nogil:
@@ -49,33 +113,44 @@ cdef str parse_rule(str text, Rule* rule):
     elif types != "same":
         for name in types.split("|"):
             rule.types |= (<uint32_t>1) << <int>ELEMENT_NAMES.index(name)
-    rule.layout = LAYOUTS.index(layout)
+    rule.layout = LAYOUTS[layout]
     rule.rank = int(rank[0]) if rank else -1
     return layout
 
 
-cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=0,
-                  bint flushes_denormals=False) except -1:
-    """Adds the kernel `family.name`, which takes at least `parameters` parameters.
+cdef tuple read_rules(Definition* definition, int first, object rules, str lone_name):
+    """Fills in the rules from `first` on, in the order of their fields, and gives the names and the layouts."""
+    cdef list names = [], layouts = []
+    cdef list fields = [(0, lone_name, rules)] if isinstance(rules, str) else sorted(rules)
+    cdef Py_ssize_t index, address
+    if first + len(fields) > MAX_RULES:
+        raise TypeError("a kernel has too many operands")
+    for index, (address, path, text) in enumerate(fields):
+        names.append((<str>path).rpartition(".")[2])
+        if address != <Py_ssize_t>fields[0][0] + index * <Py_ssize_t>sizeof(Operand):
+            raise TypeError(f"the operand before {names[index]} has no rule, or two")
+        layouts.append(parse_rule(text, &definition.rules[first + index]))
+    return tuple(names), tuple(layouts)
 
-    A signature reads "float32|float64:rows int64:dense:1 ... -> same:dense": for each operand its types ("any", or
-    "same" as the first operand), its layout, and optionally its rank. "dense" is C order; "rows" asks only that the
-    last axis be contiguous; "matrix" also that those rows lie evenly apart; "strided" asks nothing. "..." allows
-    further inputs of any kind.
-    """
+
+cdef int declare(str name, Prepare prepare, Run run, size_t plan_bytes, Contract contract) except -1:
+    """Adds the kernel `family.name`."""
     cdef Kernel kernel = Kernel()
-    cdef Definition* definition = &kernel.definition
-    inputs, outputs = [side.split() for side in signature.replace("...", "").split("->")]
-    if len(inputs) + len(outputs) > MAX_RULES:
-        raise ValueError(f"{name} has too many operands")
-    layouts = tuple([parse_rule(text, &definition.rules[index]) for index, text in enumerate(inputs + outputs)])
-    kernel.input_layouts, kernel.output_layouts = layouts[:len(inputs)], layouts[len(inputs):]
-    definition.prepare, definition.run, definition.plan_bytes = prepare, run, plan_bytes
-    definition.inputs, definition.outputs, definition.parameters = len(inputs), len(outputs), parameters
-    definition.more_inputs = "..." in signature
-    definition.flushes_denormals = flushes_denormals
+    kernel.contract, kernel.definition = contract, contract.definition
+    kernel.definition.prepare, kernel.definition.run, kernel.definition.plan_bytes = prepare, run, plan_bytes
     table[name] = kernel
     return 0
+
+
+cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=0,
+                  bint flushes_denormals=False) except -1:
+    """The older form of `declare`, with operands and parameters by position."""
+    inputs, outputs = [[(index * sizeof(Operand), "x", text) for index, text in enumerate(side.split())]
+                       for side in signature.replace("...", "").split("->")]
+    cdef Contract contract = Contract(inputs=inputs, outputs=outputs, takes_epilogue="..." in signature)
+    contract.definition.parameters, contract.definition.is_declared = parameters, False
+    contract.definition.flushes_denormals = flushes_denormals
+    return declare(name, prepare, run, plan_bytes, contract)
 
 
 cpdef Kernel find(str name):
@@ -137,12 +212,27 @@ cdef bint obeys(const Rule* rule, const Operand* operand, const Operand* first) 
     return rule.layout == STRIDED or is_dense(operand)
 
 
+cdef bint find_chain(const Definition* definition, Call* call) noexcept nogil:
+    """False unless the parameters are the kernel's own, and then whole steps of a chain if it takes one."""
+    cdef int own = definition.parameters, left = call.parameter_count - own, step_size = sizeof(ChainStep) // 8
+    cdef int repeated = 0
+    if definition.repeat_size:
+        if not 0 <= call.parameters[own - 1] <= left // definition.repeat_size:
+            return False
+        repeated = call.parameters[own - 1] * definition.repeat_size
+    call.chain_inputs = call.operands + definition.inputs
+    call.chain_steps = <const ChainStep*>(call.parameters + own + repeated)
+    call.chain_step_count = (left - repeated) // step_size
+    return left == repeated or definition.more_inputs and (left - repeated) % step_size == 0
+
+
 cdef Failure prepare_call(const Definition* definition, Call* call) noexcept nogil:
     cdef int index
     cdef Failure failure
     if (call.output_count != definition.outputs or call.parameter_count < definition.parameters
             or call.input_count < definition.inputs
-            or call.input_count > definition.inputs and not definition.more_inputs):
+            or call.input_count > definition.inputs and not definition.more_inputs
+            or definition.is_declared and not find_chain(definition, call)):
         return mismatch()
     for index in range(definition.inputs):
         if not obeys(&definition.rules[index], &call.operands[index], call.operands):

@@ -25,17 +25,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# By ONNX's element type code. Strings, and objects (sequences, maps, optionals), travel as int64 handles.
-ELEMENT_NAMES = (
-    "object", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "float64",
-    "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
-    "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn",
-    "float6_e3m2fn",
-)  # fmt: skip
-OBJECT, STRING, BFLOAT16 = (ELEMENT_NAMES.index(name) for name in ("object", "string", "bfloat16"))
-BUILT_INS = ("bind", "require", "read_sizes", "set_sizes", "jump", "loop", "append", "host")
+from bbrt.tensor_types import BFLOAT16, OBJECT, STRING, element_names, max_rank
+
+ELEMENT_NAMES: tuple[str, ...] = element_names()
+MAX_RANK: int = max_rank
 STEP_OPERATIONS = ("add", "multiply", "floor_divide", "min", "max", "broadcast", "select", "scale")
-MAX_RANK = 16
 MAX_AXIS = 2**31 - 1
 
 

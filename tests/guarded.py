@@ -8,6 +8,8 @@ import mmap
 
 import numpy as np
 
+from bbrt._kernels import find
+from bbrt.kernels.arguments import arrange, arrange_outputs
 from bbrt.program import ELEMENT_NAMES
 from bbrt.runtime.direct import run_kernel
 
@@ -61,7 +63,23 @@ def scattered(array, random, contiguous_axes=0):
     return copy
 
 
-def run_guarded(kernel, inputs, outputs, parameters=()):
+def run_guarded(kernel, outputs, /, *positional, **arguments):
+    """Runs a kernel with its operands ending at a guard page, and again starting at one, and returns its outputs.
+
+    `outputs` is an array that gives only a shape, a type and strides. Several are given as a dict by name, and come
+    back as a list in the same order. Both runs must agree, and leave the inputs and the gaps in strided outputs alone.
+    """
+    if positional:
+        return run_in_order(kernel, outputs, *positional, **arguments)
+    contract = find(kernel).contract
+    inputs, parameters = arrange(contract, arguments)
+    if not isinstance(outputs, dict):
+        return run_in_order(kernel, inputs, [outputs], parameters)
+    results = dict(zip(contract.outputs, run_in_order(kernel, inputs, arrange_outputs(contract, outputs), parameters)))
+    return [results[name] for name in outputs]
+
+
+def run_in_order(kernel, inputs, outputs, parameters=()):
     """Runs a kernel with its operands ending at a guard page, and again starting at one, and returns its outputs.
 
     `outputs` are arrays that give only shapes, types and strides. Parameters are ints and floats. Both runs must agree,

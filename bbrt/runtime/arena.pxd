@@ -6,7 +6,7 @@ from bbrt.kernels.base.kernel cimport Call, Failure
 from bbrt.runtime.sizes cimport SizeStep
 
 
-cdef enum:  # program.BUILT_INS, then any kernel
+cdef enum:  # the instructions that program.py describes, and any kernel
     BIND, REQUIRE, READ_SIZES, SET_SIZES, JUMP, LOOP, APPEND, HOST, KERNEL
 
 cdef struct Region:

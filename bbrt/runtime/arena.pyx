@@ -13,12 +13,16 @@ from posix.stdlib cimport posix_memalign
 from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
 from bbrt.kernels.base.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
 from bbrt.runtime.pool cimport MAX_THREADS, scratch_stride, threads_for
-from bbrt.runtime.sizes cimport SCALE, SizeStep, evaluate
+from bbrt.runtime.sizes cimport ADD, BROADCAST, FLOOR_DIVIDE, MAX, MIN, MULTIPLY, SCALE, SELECT, SizeStep, evaluate
 
 from bbrt.errors import ModelError
-from bbrt.program import BUILT_INS
 
 cnp.import_array()
+
+BUILT_INS = {"bind": BIND, "require": REQUIRE, "read_sizes": READ_SIZES, "set_sizes": SET_SIZES, "jump": JUMP,
+             "loop": LOOP, "append": APPEND, "host": HOST}
+STEP_OPERATIONS = {"add": ADD, "multiply": MULTIPLY, "floor_divide": FLOOR_DIVIDE, "min": MIN, "max": MAX,
+                   "broadcast": BROADCAST, "select": SELECT, "scale": SCALE}
 
 
 cdef extern from "<sys/mman.h>" nogil:
@@ -101,7 +105,7 @@ cdef class Arena:
             self.regions[port.region].is_scratch = number >= len(program.inputs) and port.late
 
         self.kernels = [None if name in BUILT_INS else find(name) for name in program.kernels]
-        kinds = [BUILT_INS.index(name) if name in BUILT_INS else KERNEL for name in program.kernels]
+        kinds = [BUILT_INS.get(name, KERNEL) for name in program.kernels]
         self.instruction_count = len(program.sources)
         self.instructions = <Instruction*>self.allocate(self.instruction_count * sizeof(Instruction))
         for index in range(self.instruction_count):

@@ -1,4 +1,4 @@
-"""The integer program that works out a stretch's sizes. Operations are in the order of program.STEP_OPERATIONS."""
+"""The integer program that works out a stretch's sizes."""
 from libc.math cimport fabs, floor
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy

@@ -11,7 +11,7 @@ import bbrt
 
 PACKAGE = Path(bbrt.__file__).parent
 LAYERS = [
-    ("errors", "program"),
+    ("errors", "tensor_types", "program"),
     ("_kernels", "kernels"),
     ("runtime",),
     ("compiler",),

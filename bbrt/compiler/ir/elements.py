@@ -9,9 +9,26 @@ import numpy as np
 
 from bbrt.errors import ModelError
 from bbrt.program import ELEMENT_NAMES, dtype_of
+from bbrt.tensor_types import (  # noqa: F401
+    BFLOAT16,
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    OBJECT,
+    STRING,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+)
 
-OBJECT, FLOAT32, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL, FLOAT16, FLOAT64 = range(12)
-UINT32, UINT64, COMPLEX64, COMPLEX128, BFLOAT16 = range(12, 17)
 FLOATS = frozenset(code for code, name in enumerate(ELEMENT_NAMES) if "float" in name)
 INTEGERS = frozenset(code for code, name in enumerate(ELEMENT_NAMES) if "int" in name)
 

@@ -18,7 +18,7 @@ from bbrt.compiler.primitives import chains
 from bbrt.compiler.primitives.elementwise import step
 from bbrt.compiler.primitives.kernels import kernel, kernel_call
 from bbrt.compiler.primitives.views import broadcast_to
-from bbrt.kernels.tensors.elementwise import LIMITS
+from bbrt.kernels.tensors.elementwise import MAX_INPUTS, MAX_REGISTERS, MAX_STEPS
 
 SHORT_AXIS = 64
 
@@ -48,7 +48,7 @@ class Chain:
     def fits(self) -> bool:
         inputs, steps = self.program()
         registers = chains.encode(steps, len(inputs))[1]
-        return len(steps) <= LIMITS["steps"] and len(inputs) <= LIMITS["inputs"] and registers <= LIMITS["registers"]
+        return len(steps) <= MAX_STEPS and len(inputs) <= MAX_INPUTS and registers <= MAX_REGISTERS
 
 
 def _grow(root: Node, positions: dict[Node, int]) -> Chain:

@@ -16,6 +16,7 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import STRING, itemsize
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.errors import ModelError, RunError
+from bbrt.kernels.arguments import arrange, arrange_outputs
 from bbrt.program import dtype_of
 from bbrt.runtime.direct import run_kernel
 
@@ -47,7 +48,7 @@ def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters:
     allowed = max(FOLDED_BYTES, FOLDED_GROWTH * sum(compact(array).nbytes for array in arrays))
     if sum(dims.product(shape) * itemsize(type.element) for type, shape in zip(types, shapes)) > allowed:  # type: ignore[operator]
         return None
-    layouts = [*find(name).input_layouts, *["strided"] * len(inputs)]
+    layouts = [*find(name).contract.input_layouts, *["strided"] * len(inputs)]
     operands = []
     for value, array, layout in zip(inputs, arrays, layouts):
         usable = array.flags.aligned and min(array.strides, default=0) >= 0 and layout == "strided"
@@ -64,12 +65,28 @@ def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters:
 def kernel_call(
     *inputs: Value, name: str, types: Sequence[Type], parameters: Sequence[Dim], pure: bool, **notes: Any
 ) -> list[Value] | None:
-    if not find(name).accepts([value.element for value in inputs], [type.element for type in types]):
+    if not find(name).contract.accepts([value.element for value in inputs], [type.element for type in types]):
         raise ModelError(f"the types {list(inputs)} -> {list(types)} are not supported")
     return _fold(inputs, name, types, parameters) if pure else None
 
 
-def kernel(
+def kernel(name: str, result: Any, /, *positional: Any, **arguments: Any) -> Any:
+    """Calls the kernel `family.name` with the inputs and parameters that its contract names.
+
+    `result` is the type of its output. Several are given as a dict by name, and come back as a list in the same order.
+    Operands are copied only if the contract needs that.
+    """
+    if positional:
+        return _by_position(name, result, *positional, **arguments)
+    contract = find(name).contract
+    inputs, parameters = arrange(contract, arguments)
+    types = (result,) if isinstance(result, Type) else tuple(arrange_outputs(contract, result))
+    notes = dict(epilogue=contract.takes_epilogue, activation=None, adds=False, in_place=bool(contract.overwrites))
+    outputs = kernel_call(*inputs, name=name, types=types, parameters=tuple(parameters), pure=contract.pure, **notes)
+    return outputs[0] if isinstance(result, Type) else [outputs[contract.outputs.index(each)] for each in result]
+
+
+def _by_position(
     name: str,
     inputs: Sequence[Value],
     result: Type | list[Type],

@@ -12,8 +12,7 @@ from bbrt.compiler.ir.building import builder
 from bbrt.compiler.ir.constants import allocate, constant, identity_of, rearrange
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.views import padded_with_zeros, reshape, transpose
-
-PANEL = 16  # as in kernels/products/tile.pxd
+from bbrt.kernels.products.tile import PANEL as PANEL
 
 
 def fill_panels(packed: np.ndarray, weights: np.ndarray, copy: Callable[..., None] = rearrange) -> None:

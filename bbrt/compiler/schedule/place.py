@@ -169,7 +169,7 @@ class Placer:
             self.copy(self.view(part), target)
 
     def call(self, node: Node, name: str, inputs: Sequence[Value], parameters: Iterable[Dim], note: str) -> None:
-        kernel = find(name)
+        kernel = find(name).contract
         layouts = [*kernel.input_layouts, *["strided"] * len(inputs)]
         views = [self.view(value, layout) for value, layout in zip(inputs, layouts)]
         outputs = [self.destination(value, layout) for value, layout in zip(node.outputs, kernel.output_layouts)]

@@ -1,6 +1,9 @@
 """What a kernel sees. Kernels know nothing of graphs or threads.
 
-`prepare` runs once per input shape. By then the operands are known to match the registered signature and to lie inside
+A kernel reads its operands and parameters through structs of its own, which it lays over the call's arrays. Its
+`Contract`, in bbrt/_kernels.pyx, is made from the same structs.
+
+`prepare` runs once per input shape. By then the call is known to keep the contract, and the operands to lie inside
 their regions; it checks that they agree with each other and with the parameters, fills its plan and counts its tasks.
 It must not keep or read `data`, which moves between calls. `run` does a range of tasks, on any thread; its results must
 not depend on how the tasks are grouped. Both return NULL, or a message in which {0} and {1} stand for `call.details`.
@@ -8,30 +11,12 @@ not depend on how the tasks are grouped. Both return NULL, or a message in which
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from bbrt.tensor_types cimport *  # no-cython-lint
+
 
 cdef enum:
-    MAX_RANK = 16
     MAX_NESTED = 12  # operands that one loop nest can walk
-
-cdef enum:  # ONNX's element types. Types narrower than a byte take a whole byte.
-    OBJECT = 0  # like STRING, an int64 handle that only host instructions can open
-    FLOAT32 = 1
-    UINT8 = 2
-    INT8 = 3
-    UINT16 = 4
-    INT16 = 5
-    INT32 = 6
-    INT64 = 7
-    STRING = 8
-    BOOL = 9
-    FLOAT16 = 10
-    FLOAT64 = 11
-    UINT32 = 12
-    UINT64 = 13
-    COMPLEX64 = 14
-    COMPLEX128 = 15
-    BFLOAT16 = 16
-    TYPE_COUNT = 29
+    REPEATED = 1     # the declared length of a last parameter that repeats; the one before it says how often
 
 cdef struct Operand:
     char* data
@@ -43,8 +28,13 @@ cdef struct Operand:
     Py_ssize_t size      # how many elements it has
     Py_ssize_t span      # how many elements lie from its first to its last
 
+cdef struct ChainStep:  # result = function(a, b, c), over the registers that tensors/elementwise.pyx describes
+    int64_t function
+    int64_t element  # the result's type
+    int64_t result, a, b, c
+
 cdef struct Call:
-    Operand* operands  # inputs, then outputs
+    Operand* operands  # the kernel's own inputs, those of its chain, and then the outputs
     Operand* outputs
     int input_count
     int output_count
@@ -59,6 +49,10 @@ cdef struct Call:
     double traffic            # bytes moved; the operands' sizes unless set
     double nanoseconds        # a rough guess that decides on threads and the GIL; from the two above unless set
     int64_t details[2]
+    # The chain of a kernel that takes an epilogue:
+    const Operand* chain_inputs
+    const ChainStep* chain_steps
+    int chain_step_count
 
 ctypedef char* Failure
 ctypedef Failure (*Prepare)(Call* call) noexcept nogil

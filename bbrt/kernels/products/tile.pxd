@@ -8,8 +8,10 @@ cdef extern from "simd.h":
         TILE_ROWS
 
 
+cpdef enum:
+    PANEL = 16  # columns in a panel of packed weights, on every instruction set: a cache line, and the widest vector
+
 cdef enum:
-    PANEL = 16  # columns in a panel of packed weights, on every instruction set
     PANEL_VECTORS = PANEL // LANES
 
 cdef struct Chunk:  # some segments, or part of one, against a few vectors' worth of columns

@@ -7,10 +7,11 @@ from libc.math cimport fabs
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare
 from bbrt.kernels.base.kernel cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, Call, Failure,
-    borrow, element, mismatch,
+    BFLOAT16, BOOL, FLOAT6_E2M3FN, FLOAT6_E3M2FN, FLOAT8_E4M3FN, FLOAT8_E4M3FNUZ, FLOAT8_E5M2, FLOAT8_E5M2FNUZ,
+    FLOAT8_E8M0FNU, FLOAT16, FLOAT32, FLOAT64, INT2, INT4, INT8, INT16, INT32, INT64, UINT2, UINT4, UINT8, UINT16,
+    UINT32, UINT64, Call, Failure, borrow, element, mismatch,
 )
 from bbrt.kernels.base.small_types cimport (
     MAGNITUDE, QUIET_NAN, Format, choose_integer, decode, encode, is_above, load_bfloat16, load_bytes, load_float16,
@@ -20,20 +21,8 @@ from bbrt.kernels.base.simd cimport LANES, bits_of, from_bits, splat, splat_inte
 
 
 cdef enum:
-    FLOAT8_E4M3FN = 17
-    FLOAT8_E4M3FNUZ = 18
-    FLOAT8_E5M2 = 19
-    FLOAT8_E5M2FNUZ = 20
-    UINT4 = 21
-    INT4 = 22
-    FLOAT4_E2M1 = 23
-    FLOAT8_E8M0 = 24
-    UINT2 = 25
-    INT2 = 26
-    FLOAT6_E2M3 = 27
-    FLOAT6_E3M2 = 28
     SMALLEST_E8M0 = 0x00400000  # 2**-127, a denormal
-    BATCH = 256
+    BATCH = 256  # float64s that pass through the stack at a time: whole vectors, in 1 KB
 
 ctypedef fused computed:
     float
@@ -52,7 +41,7 @@ cdef bint is_small_integer(int type) noexcept nogil:
 
 
 cdef bint is_small_float(int type) noexcept nogil:
-    return type == FLOAT16 or BFLOAT16 <= type <= FLOAT6_E3M2 and not is_small_integer(type)
+    return type == FLOAT16 or BFLOAT16 <= type <= FLOAT6_E3M2FN and not is_small_integer(type)
 
 
 cdef bint widens(int narrow, int wide) noexcept nogil:
@@ -112,9 +101,9 @@ cdef Format format_of(int type) noexcept nogil:
         return Format(8, 2, 15, 0x7b, 0x7c, 0x7e)
     if type == FLOAT8_E5M2FNUZ:
         return Format(8, 2, 16, 0x7f, 0x80, 0x80)
-    if type == FLOAT6_E2M3:
+    if type == FLOAT6_E2M3FN:
         return Format(6, 3, 1, 0x1f, 0x1f, 0x20)
-    if type == FLOAT6_E3M2:
+    if type == FLOAT6_E3M2FN:
         return Format(6, 2, 3, 0x1f, 0x1f, 0x20)
     return Format(4, 1, 1, 0x7, 0x7, 0x8)
 
@@ -139,7 +128,7 @@ cdef void encode_vectors(const vf* source, char* target, int type, Py_ssize_t ve
     elif type == BFLOAT16:
         for index in range(vectors):
             store_bfloat16(target + index * 2 * LANES, source[index])
-    elif type == FLOAT8_E8M0:
+    elif type == FLOAT8_E8M0FNU:
         for index in range(vectors):
             store_bytes(target + index * LANES, encode_power(source[index]))
     else:
@@ -156,7 +145,7 @@ cdef void decode_vectors(const char* source, int type, vf* target, Py_ssize_t ve
     elif type == BFLOAT16:
         for index in range(vectors):
             target[index] = load_bfloat16(source + index * 2 * LANES)
-    elif type == FLOAT8_E8M0:
+    elif type == FLOAT8_E8M0FNU:
         for index in range(vectors):
             target[index] = decode_power(load_bytes(source + index * LANES))
     else:
@@ -268,4 +257,5 @@ cdef Failure run_reinterpret(Call* call, Py_ssize_t begin, Py_ssize_t end, char*
     return NULL
 
 
-register("conversions.reinterpret", prepare_reinterpret, run_reinterpret, 0, "any:dense -> any:dense")
+declare("conversions.reinterpret", prepare_reinterpret, run_reinterpret, 0,
+        Contract(inputs="any:dense", outputs="any:dense"))

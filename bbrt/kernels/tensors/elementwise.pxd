@@ -4,9 +4,12 @@ from bbrt.kernels.tensors.blocks cimport BlockFunction
 from bbrt.kernels.base.kernel cimport MAX_NESTED, Call, Failure, Nest
 
 
-cdef enum:
+cpdef enum:  # The compiler splits a chain that is over these. Each sizes a fixed array, in the plan or in a workspace.
+    MAX_INPUTS = MAX_NESTED - 1
     MAX_STEPS = 32
     MAX_REGISTERS = 24
+
+cdef enum:
     BLOCK = 512  # elements: ten float32 blocks leave a third of a 32 KB cache free
     REGISTER_BYTES = BLOCK * 8 + 2048 + 192  # the odd size spreads the blocks over the cache's sets
 
@@ -37,6 +40,7 @@ cdef struct Workspace:  # one thread's blocks, and what each holds, so that cons
     char memory[(MAX_REGISTERS + 1) * REGISTER_BYTES + 64]
 
 
+cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil
 cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int first_parameter) noexcept nogil
 cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspace, Py_ssize_t begin,
                        Py_ssize_t end) noexcept nogil

@@ -1,42 +1,40 @@
 """Chains of element-wise functions, run over blocks that stay in the first-level cache.
 
-A chain is a list of steps (function, result type, result, a, b, c) over registers. The first registers are its inputs,
-the next is its output, and the rest are temporaries. Another kernel can run a chain as its epilogue: the chain then
-finds that kernel's result in the output register, and overwrites it.
+A chain is a list of steps over registers. The first registers are its inputs, the next is its output, and the rest are
+temporaries. Another kernel can run a chain as its epilogue: the chain then finds that kernel's result in the output
+register, and overwrites it.
 """
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport itemsize_of, plan_nest, register
+from bbrt._kernels cimport Contract, declare, itemsize_of, plan_nest
 from bbrt.chain_functions cimport Function
 from bbrt.kernels.tensors.blocks cimport find_block_function
 from bbrt.kernels.tensors.conversions cimport can_convert, convert
 from bbrt.kernels.base.kernel cimport (
-    BOOL, FLOAT32, MAX_NESTED, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, advance, ceiling_divide, last_size, locate,
-    mismatch,
+    BOOL, FLOAT32, MAX_NESTED, MAX_RANK, TYPE_COUNT, Call, ChainStep, Failure, Operand, advance, ceiling_divide,
+    last_size, locate, mismatch,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
 from bbrt.kernels.base.simd cimport LANES, from_bits, load, load_part, splat, splat_integer, store, store_part
 
 
 cdef enum:
-    STEP_WORDS = 6
-    TASK = 8 * BLOCK
-    FEW_REGISTERS = 6  # of narrow types: their blocks can be twice as long
-
-LIMITS = {"inputs": MAX_NESTED - 1, "steps": MAX_STEPS, "registers": MAX_REGISTERS}
+    TASK = 8 * BLOCK   # elements: enough blocks to repay finding where a task starts
+    FEW_REGISTERS = 6  # of up to four bytes an element: their blocks can be twice as long
 
 
-cdef bint read_step(Step* step, const int64_t* words, int* types) noexcept nogil:
+cdef inline bint is_written(int64_t register, const int* types) noexcept nogil:
+    return 0 <= register < MAX_REGISTERS and types[register] >= 0
+
+
+cdef bint read_step(Step* step, const ChainStep* given, int* types) noexcept nogil:
     """Decodes a step and records its result's type. False if the types of its registers do not suit it."""
-    cdef int index
-    for index in range(2, STEP_WORDS):
-        if not 0 <= words[index] < MAX_REGISTERS or index > 2 and types[words[index]] < 0:
-            return False
-    if not 0 <= words[1] < TYPE_COUNT:
+    if not (0 <= given.result < MAX_REGISTERS and 0 <= given.element < TYPE_COUNT and is_written(given.a, types)
+            and is_written(given.b, types) and is_written(given.c, types)):
         return False
-    step.function, step.result_type, step.result = words[0], words[1], words[2]
-    step.a, step.b, step.c = words[3], words[4], words[5]
+    step.function, step.result_type, step.result = given.function, given.element, given.result
+    step.a, step.b, step.c = given.a, given.b, given.c
     step.source_type = types[step.b]
     if types[step.a] != (BOOL if step.function == Function.WHERE else step.source_type):
         return False
@@ -59,13 +57,20 @@ cdef double nanoseconds_per_element(const Step* step) noexcept nogil:
 
 
 cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int first_parameter) noexcept nogil:
-    """Reads a chain from the call's last inputs and last parameters. It writes the first output, and may be empty."""
-    cdef const Operand* operands = &call.operands[first_input]
-    cdef int index, output = call.input_count - first_input
+    cdef Call found = call[0]
+    found.chain_inputs, found.chain_steps = &call.operands[first_input], <ChainStep*>&call.parameters[first_parameter]
+    found.chain_step_count = (call.parameter_count - first_parameter) // 6
+    return plan_chain(chain, &found)
+
+
+cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil:
+    """Checks and decodes the call's chain. It writes the first output, and may be empty."""
+    cdef const Operand* operands = call.chain_inputs
+    cdef int index, output = call.outputs - operands
     cdef int types[MAX_REGISTERS]
     cdef Step* step
-    chain.first_operand = first_input
-    chain.step_count = (call.parameter_count - first_parameter) // STEP_WORDS
+    chain.first_operand = operands - call.operands
+    chain.step_count = call.chain_step_count
     chain.reads_output = False
     chain.nanoseconds, chain.block = 0, 2 * BLOCK
     if chain.step_count == 0:
@@ -81,7 +86,7 @@ cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int 
             chain.block = BLOCK
     for index in range(chain.step_count):
         step = &chain.steps[index]
-        if not read_step(step, &call.parameters[first_parameter + index * STEP_WORDS], types):
+        if not read_step(step, &call.chain_steps[index], types):
             return mismatch()
         if step.result < output or (step.result == output) != (index == chain.step_count - 1):
             return mismatch()
@@ -201,7 +206,7 @@ cdef Failure run_chain_on_block(const Chain* chain, const Call* call, Workspace*
 
 cdef Failure prepare(Call* call) noexcept nogil:
     cdef Chain* chain = <Chain*>call.plan
-    cdef Failure failure = prepare_chain(chain, call, 0, 0)
+    cdef Failure failure = plan_chain(chain, call) if call.chain_step_count else mismatch()
     call.tasks = ceiling_divide(call.outputs.size, TASK)
     call.nanoseconds = 20 + chain.nanoseconds + call.traffic / 100
     return failure
@@ -218,4 +223,5 @@ def supports(int function, int type):
     return find_block_function(function, type) != NULL
 
 
-register("elementwise.chain", prepare, run, sizeof(Chain), "... -> any:strided", STEP_WORDS)
+declare("elementwise.chain", prepare, run, sizeof(Chain),
+        Contract(outputs="any:strided", takes_epilogue=True, overwrites=["chain_inputs"]))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.schedule.registers import Registers
-from bbrt.program import STEP_OPERATIONS
+from bbrt.runtime.arena import STEP_OPERATIONS
 
 SYMBOLS = [dims.Symbol(name, high=40) for name in "abc"]
 # Each is (on formulas, on integers).
@@ -59,7 +59,7 @@ def run_steps(formula, numbers):
     }
     for operation, target, *sources in registers.steps:
         a, b, c = (registers.values[source] for source in sources)
-        name = STEP_OPERATIONS[operation]
+        [name] = [name for name, code in STEP_OPERATIONS.items() if code == operation]
         registers.values[target] = (b if a else c) if name == "select" else functions[name](a, b)
     return registers.values[result]
 

@@ -58,4 +58,4 @@ def BitCast(x: Value, *, to: int) -> Value:
     require(to in range(1, len(ELEMENT_NAMES)), "{0} is not an element type", to)
     fits = bit_width(to) == bit_width(x.element) and {to, x.element}.isdisjoint((STRING, OBJECT))
     require(fits, "the bits of {0} cannot be read as {1}", x, ELEMENT_NAMES[to])
-    return x if to == x.element else kernel("conversions.reinterpret", [x], Type(to, x.shape))
+    return x if to == x.element else kernel("conversions.reinterpret", Type(to, x.shape), x=x)
