@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bbrt import _libraries as _libraries
-from bbrt.errors import Error, InputError, ModelError, RunError, Timeout
+from bbrt.errors import Error, InputError, InternalError, ModelError, RunError, Timeout
 
 if TYPE_CHECKING:
     from bbrt import op as op
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bbrt.compiler import infer_shapes as infer_shapes
     from bbrt.loading import compile as compile
     from bbrt.loading import load as load
+    from bbrt.loading.model import Model as Model
     from bbrt.roles.events import Failure as Failure
     from bbrt.roles.events import Message as Message
     from bbrt.roles.events import Output as Output
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from bbrt.roles.partitioning import partition as partition
     from bbrt.roles.simulation import Simulation as Simulation
     from bbrt.roles.splitting import split as split
-    from bbrt.runtime.model import Model as Model
     from bbrt.tracing.control import cond as cond
     from bbrt.tracing.control import scan as scan
     from bbrt.tracing.control import while_loop as while_loop
@@ -61,7 +61,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "load": "bbrt.loading",
     "compile": "bbrt.loading",
-    "Model": "bbrt.runtime.model",
+    "Model": "bbrt.loading.model",
     "infer_shapes": "bbrt.compiler",
     **dict.fromkeys(["module", "trace"], "bbrt.tracing.modules"),
     **dict.fromkeys(["asarray", "jit"], "bbrt.tracing.jitting"),
@@ -84,7 +84,7 @@ _HOMES = {
     "split": "bbrt.roles.splitting",
 }
 _MODULES = ("op", "random")
-__all__ = ["Error", "InputError", "ModelError", "RunError", "Timeout", *_HOMES, *_MODULES]
+__all__ = ["Error", "InputError", "InternalError", "ModelError", "RunError", "Timeout", *_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,8 @@ A kernel is named `family.kernel`. These names belong to the interpreter:
 
     bind        first step, last step, then (region, bytes) pairs: starts a stretch, up to the next. If any size has
                 changed since it was last here, runs those steps, reserves those regions and prepares the stretch.
-    require     condition, message, details...: fails at bind when the condition is zero.
+    require     condition, message, details...: fails at bind when the condition is zero. With an empty message it is
+                a guard: the model is then compiled for the sizes that it has met.
     read_sizes  one register per element of its int64 input: sets them from data.
     set_sizes   (register, value) pairs.
     jump        target. With a bool input, jumps only when that is false.
@@ -30,6 +31,7 @@ from bbrt.tensor_types import BFLOAT16, OBJECT, STRING, element_names, max_rank
 ELEMENT_NAMES: tuple[str, ...] = element_names()
 MAX_RANK: int = max_rank
 STEP_OPERATIONS = ("add", "multiply", "floor_divide", "min", "max", "broadcast", "select", "scale")
+ANY_RANK = ("...",)  # the shape of a port whose rank is not known
 MAX_AXIS = 2**31 - 1
 
 
@@ -106,3 +108,8 @@ class Program(NamedTuple):
     # For reports only:
     declared: Any = None  # what the source says of itself: its "properties", and its ports' "shapes"
     flows: Any = None  # int64 rows of (writer, reader), numbering the inputs, then the instructions, then the outputs
+
+    @property
+    def is_outline(self) -> bool:
+        """Whether it has only ports, because nothing can be compiled before a run shows some rank or size."""
+        return not self.sources

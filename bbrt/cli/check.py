@@ -12,7 +12,6 @@ import argparse
 import bbrt
 from bbrt.cli.options import add_shapes, load, load_options
 from bbrt.loading import verify
-from bbrt.loading.deferred import DeferredModel
 from bbrt.runtime.file import is_bbrt
 from bbrt.runtime.mapping import map_file
 from bbrt.terminal import progress, show
@@ -32,8 +31,8 @@ def execute(options: argparse.Namespace) -> None:
         with progress(f"compiling {options.model}"):
             model = bbrt.compile(options.model, **load_options(options))
         show(f"{options.model}: ok; every operator is supported")
-    if isinstance(model, DeferredModel):
-        show("note: an input has no declared rank, so types and sizes were not checked; give its shape with --shape")
+    if model.program.is_outline:
+        show("note: a rank or size is not known until it runs, so its types were not checked; --shape may settle it")
     program = model.program
     hosted = [source for line, source in zip(program.listing, program.sources) if line.split()[0] == "host"]
     show(*(f"note: {source} runs in Python" for source in dict.fromkeys(hosted)))

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bbrt.compiler.frontend.importing import import_model
-from bbrt.compiler.frontend.lower import Lowering
+from bbrt.compiler.frontend.lower import Lowering, own_faults
 from bbrt.compiler.frontend.passes.captures import lift_captures
 from bbrt.compiler.frontend.passes.expand import expand
 from bbrt.compiler.frontend.passes.gradients import attach_gradient_bodies
 from bbrt.compiler.frontend.passes.inline import inline_functions
 from bbrt.compiler.frontend.passes.invariants import capture_invariants
 from bbrt.compiler.frontend.passes.validate import validate
-from bbrt.compiler.frontend.ports import Interface, declare_inputs, public_shape
+from bbrt.compiler.frontend.ports import Interface, declare_inputs, outline_of, public_shape
 from bbrt.compiler.frontend.reading import Source, read_model
-from bbrt.compiler.ir.building import Compilation, building
-from bbrt.compiler.ir.graph import UNKNOWN, Graph
+from bbrt.compiler.ir.building import Compilation, building, options
+from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Value
+from bbrt.compiler.ir.guards import Undecided
 from bbrt.compiler.ir.options import Options
 from bbrt.compiler.optimize.fuse import fuse
 from bbrt.compiler.optimize.implement import implement
@@ -62,26 +64,38 @@ def prepare(source: Source) -> Graph:
     return graph
 
 
+def program_of(nodes: list[Node], outputs: list[Value], interface: Interface) -> Program:
+    """Every stage after lowering."""
+    graph = Graph(interface.inputs, nodes, outputs)
+    for run_pass in OPTIMIZING_PASSES if options().optimize else PLAIN_PASSES:
+        run_pass(graph)
+    schedule = place(graph)
+    plan_memory(schedule)
+    return emit(schedule, interface)
+
+
 def compile_source(source: Source, compilation: Compilation) -> Program:
+    """The whole model's program, or only an outline if it cannot be compiled before a run shows some rank or size."""
     with building(compilation) as main:
         model = prepare(source)
         validate(model)
         interface = declare_inputs(source, model)
-        outputs = Lowering().lower(model, interface.arguments)
-        graph = Graph(interface.inputs, main.nodes, outputs)
-        for run_pass in OPTIMIZING_PASSES if compilation.options.optimize else PLAIN_PASSES:
-            run_pass(graph)
-        schedule = place(graph)
-        plan_memory(schedule)
-        return emit(schedule, interface)
+        try:
+            if not interface.unranked:
+                outputs = Lowering().lower(model, interface.arguments)
+                return program_of(main.nodes, outputs, interface)
+        except ModelError as error:
+            if not isinstance(error, Undecided) and not compilation.has_guessed:
+                raise
+    with building(Compilation(compilation.options)) as main:
+        interface = declare_inputs(source, model)
+        return outline_of(program_of(main.nodes, [], interface), source, interface)
 
 
-def compile_program(model: Any, options: Options) -> Program:
+def compile_program(model: Any, given: Options) -> Program:
     source = read_model(model)
-    try:
-        return compile_source(source, Compilation(options))
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
-        raise ModelError(f"the model could not be compiled; is it valid? ({error!r})") from error
+    with own_faults("compiling"):
+        return compile_source(source, Compilation(given))
 
 
 class TensorType(NamedTuple):
@@ -96,9 +110,10 @@ def infer_shapes(model: Any, shapes: Any = None) -> dict[str, TensorType]:
     source = read_model(model)
     with building(Compilation(Options(shapes or {}))):
         graph = prepare(source)
-        interface: Interface = declare_inputs(source, graph, tolerant=True)
+        interface = declare_inputs(source, graph)
         lowering = Lowering(tolerant=True)
-        lowering.lower(graph, interface.arguments)
+        with suppress(Undecided):  # the values after a fork with too many paths stay unknown
+            lowering.lower(graph, [Value() if each in interface.unranked else each for each in interface.arguments])
     named = [*graph.inputs, *(value for node in graph.nodes for value in [*node.reads, *node.outputs]), *graph.outputs]
     types = {value.name: lowering.values.get(value, value) for value in named if value.name}
     return {

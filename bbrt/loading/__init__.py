@@ -1,22 +1,19 @@
-"""`load` and `compile`: the one place where the runtime reaches the compiler."""
+"""`load` and `compile`. This package stands above the compiler and the runtime, and joins them."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bbrt.errors import ModelError
-from bbrt.program import Program
-from bbrt.runtime.encoding import decode
+from bbrt.loading.model import Model
+from bbrt.loading.recompiling import DEFAULTS, needing_compiler, saved_options
 from bbrt.runtime.file import File, is_bbrt
 from bbrt.runtime.mapping import map_file
-from bbrt.runtime.model import Model
 from bbrt.runtime.options import compiler_options, thread_count, whole_number
 
 Shapes = Mapping[str, Sequence[int | str | None]]
-_DEFAULTS: dict[str, Any] = {"shapes": {}, "precision": "f32", "seed": None, "optimize": True}
 
 
 def load(
@@ -82,22 +79,13 @@ def _open_file(source: Any) -> File | None:
     return File(data, name) if is_bbrt(data) else None
 
 
-def _saved_options(saved: File) -> dict[str, Any]:
-    if not len(saved.graph.description):
-        raise ModelError(f"{saved.name} cannot be compiled again: it was saved without its graph")
-    try:
-        return _DEFAULTS | compiler_options(**decode(saved.graph.description)["options"])
-    except (ValueError, TypeError, LookupError) as error:
-        raise saved.damaged(f"its options cannot be read: {error}") from None
-
-
 def _open(
     source: Any, given: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, reuse: bool
 ) -> Model:
     if not isinstance(bind := {} if bind is None else bind, Mapping):
         raise ModelError(f"bind maps the names of slots to what fills them; found a {type(bind).__name__}")
     saved = _open_file(source)
-    if reuse and saved and saved.is_current and (not given or given.items() <= _saved_options(saved).items()):
+    if reuse and saved and saved.is_current and (not given or given.items() <= saved_options(saved).items()):
         return Model(saved.program(), threads, max_memory, saved.graph, bind)
     thread_count(threads)  # a mistake in these should not wait for the compile
     if max_memory is not None:
@@ -108,7 +96,7 @@ def _open(
         logging.getLogger("bbrt").warning(
             "%s was compiled for other kernels, so its graph is compiled again; `bbrt compile` updates it", saved.name
         )
-    options = (_saved_options(saved) if saved else _DEFAULTS) | given
+    options = (saved_options(saved) if saved else DEFAULTS) | given
     path, entry = _path_of(source), None
     if reuse and path is not None and not bind:
         from bbrt.loading.cache import Entry
@@ -116,49 +104,19 @@ def _open(
         entry = Entry(path, options)
         if found := entry.find():
             return Model(found.program(), threads, max_memory, found.graph)
-    saved_graph = _import_compiler(saved)
-    from bbrt.loading.deferred import DeferredModel, UnknownRank
+    if saved:
+        need = f"{saved.name} is for another version of bbrt or other options, so `bbrt compile` must update it"
+    else:
+        need = "this is not a .bbrt file, so it has to be compiled"
+    with needing_compiler(need):
+        from bbrt.compiler.saving import saved_graph
 
     graph = saved_graph.recover(saved) if saved else saved_graph.read_model(source)
     graph = saved_graph.fill_slots(graph, bind)
     if entry:
         entry.depend_on(graph.data_files)
-    try:
-        program, kept = saved_graph.compile_with_graph(graph, options)
-    except UnknownRank as unknown:
-        graph.blocks = [block.copy() for block in graph.blocks]  # the file may change before the first call
-        with_ranks = partial(_with_ranks, graph, options, threads, max_memory, bind)
-        return DeferredModel(unknown, with_ranks, thread_count(threads))
+    program, kept = saved_graph.compile_with_graph(graph, options)
     if entry and (stored := entry.store(program, kept)):
         return Model(stored.program(), threads, max_memory, stored.graph)
     program, kept = saved_graph.detach(graph, program, kept, may_use_disk=path is not None)
     return Model(program, threads, max_memory, kept, bind)
-
-
-def _with_ranks(
-    graph: Any, options: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, shapes: Shapes
-) -> Model:
-    program, _ = _import_compiler(None).compile_with_graph(graph, options | {"shapes": {**options["shapes"], **shapes}})
-    return Model(program, threads, max_memory, bind=bind)
-
-
-def thaw(saved: File, names: frozenset[str]) -> Program:
-    """Compiles a file's graph again, with these optional inputs read at run time. It cannot thaw further ones."""
-    saved_graph = _import_compiler(saved)
-    program = saved_graph.compile_program(
-        saved_graph.recover(saved), saved_graph.Options(**_saved_options(saved), fed=names)
-    )
-    return program._replace(frozen=())  # type: ignore[no-any-return]
-
-
-def _import_compiler(saved: File | None) -> Any:
-    try:
-        from bbrt.compiler.saving import saved_graph
-    except ModuleNotFoundError as error:
-        if saved:
-            raise ModelError(
-                f"{saved.name} must be compiled again for this version of bbrt or these options, which needs onnx and "
-                f"protobuf ({error}). Where those are installed, run `bbrt compile old.bbrt -o new.bbrt`"
-            ) from error
-        raise ModelError(f"this is not a .bbrt file, and reading ONNX needs onnx and protobuf ({error})") from error
-    return saved_graph

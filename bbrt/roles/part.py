@@ -10,13 +10,13 @@ import numpy as np
 
 from bbrt.errors import InputError, ModelError, RunError
 from bbrt.loading import compile, load
+from bbrt.loading.model import Model
 from bbrt.program import describe_tensor
 from bbrt.roles.envelope import PART
 from bbrt.roles.messages import Codec
 from bbrt.roles.plan import MESSAGE, Channel, Plan, Trigger
 from bbrt.runtime import file
 from bbrt.runtime.mapping import map_file
-from bbrt.runtime.model import Model
 
 
 def unbound(*arguments: Any, **keywords: Any) -> None:
@@ -87,7 +87,7 @@ class Part:
                 models[number] = compile(self._files[number], bind=fillings, threads=threads, max_memory=max_memory)
             elif fillings or (threads, max_memory) != (None, None):
                 count = shared.threads if threads is None else threads
-                models[number] = Model(shared.program, count, max_memory, bind=fillings)
+                models[number] = shared.with_settings(count, max_memory, fillings)
         return models
 
     def explain(self) -> str:

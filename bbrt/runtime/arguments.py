@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.errors import InputError, RunError
-from bbrt.program import MAX_AXIS, OBJECT, STRING, Port, Program, storage_dtype
+from bbrt.program import ANY_RANK, MAX_AXIS, OBJECT, STRING, Port, Program, storage_dtype
 from bbrt.runtime.containers import admit
 from bbrt.runtime.host import Host, Hosting
 
@@ -125,16 +125,29 @@ def _is_by_value(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or type(value) in (bool, int, float)
 
 
-def _as_tensor(port: Port, value: Any) -> np.ndarray:
+def as_tensor(port: Port, value: Any) -> np.ndarray:
     if port.element == STRING:
         return _as_strings(port, value)
     return _as_numbers(port, as_array(port, value), _is_by_value(value))
 
 
+def with_rank_of(port: Port, array: np.ndarray) -> np.ndarray:
+    """A scalar may be given as any array of one element."""
+    if not port.shape and array.size == 1:
+        return array.reshape(())
+    if array.ndim != len(port.shape) and port.shape != ANY_RANK:
+        raise wrong_shape(port, array)
+    return array
+
+
+def as_object(port: Port, value: Any) -> Any:
+    return admit(port.name, port.container, value, as_tensor)
+
+
 def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.ndarray:
-    """A contiguous, aligned array of the port's type and rank. A scalar may be given as any array of one element."""
+    """A contiguous, aligned array of the port's type and rank."""
     if host and port.element == OBJECT:
-        return host.input_handle(admit(port.name, port.container, value, _as_tensor))
+        return host.input_handle(as_object(port, value))
     array = _as_strings(port, value) if port.element == STRING else as_array(port, value)
     if (size := array.size * port.dtype.itemsize) > max_memory and (
         array.dtype != port.dtype or not array.flags.c_contiguous
@@ -144,10 +157,7 @@ def convert(port: Port, value: Any, host: Host | None, max_memory: int) -> np.nd
         if max(array.shape, default=0) > MAX_AXIS:
             raise wrong_shape(port, array)
         array = array if port.element == STRING else _as_numbers(port, array, _is_by_value(value))
-        if not port.shape and array.size == 1:
-            array = array.reshape(())
-        if array.ndim != len(port.shape):
-            raise wrong_shape(port, array)
+        array = with_rank_of(port, array)
         return (
             host.handles(STRING, array) if host and port.element == STRING else np.require(array, None, ["C", "A", "E"])
         )

@@ -67,6 +67,8 @@ def admit(name: str, container: Any, value: Any, as_tensor: Callable[[Port, Any]
     if kind == "optional":
         return None if value is None else admit(name, parts[0], value, as_tensor)
     if kind == "sequence":
+        if isinstance(value, Items):  # from another piece of the same run
+            return value
         expect(isinstance(value, list | tuple))
         return Items([admit(f"{name}[{index}]", parts[0], item, as_tensor) for index, item in enumerate(value)])
     if kind == "map":

@@ -15,7 +15,7 @@ from bbrt.runtime.pool cimport now
 
 import numpy as np
 
-from bbrt.errors import InputError, ModelError, RunError
+from bbrt.errors import GuardFailed, InputError, ModelError, RunError
 from bbrt.program import MAX_AXIS, storage_dtype
 
 cnp.import_array()
@@ -52,6 +52,10 @@ cdef class Deadline:
     @property
     def is_cancelled(self):
         return self.time == 0
+
+    @property
+    def has_passed(self):
+        return self.time < now()
 
 
 @cython.final
@@ -111,7 +115,7 @@ cdef class Binding:
         self.rank, self.extended, self.capacity = len(port.axes), -1, -1
         self.dtype = storage_dtype(port.element)
         self.holds_handles = port.element in (OBJECT, STRING)
-        for axis, size in enumerate(port.shape):
+        for axis, size in enumerate(port.shape[:self.rank]):
             self.axes[axis], self.fixed[axis] = port.axes[axis], size if isinstance(size, int) else -1
 
     cdef bint is_ready(self, object value):
@@ -196,14 +200,16 @@ cdef class Executor:
     cdef dict output_positions
     cdef frozenset frozen
     cdef readonly object hosting  # None unless runs need Python objects
-    cdef bint has_extensions
+    cdef bint has_extensions, is_outline
+    cdef public object piecewise  # what runs the calls that the program cannot, once there has been one
 
     def __init__(self, program, int threads, max_memory=None):
         cdef Binding binding
         self.program, self.threads = program, threads
         self.max_memory = PY_SSIZE_T_MAX if max_memory is None else max_memory
         try:
-            self.idle = [Arena(program, threads, self.max_memory)]
+            self.is_outline = program.is_outline
+            self.idle = [] if self.is_outline else [Arena(program, threads, self.max_memory)]
             self.input_bindings = [Binding(port) for port in program.inputs]
             self.output_bindings = [Binding(port) for port in program.outputs]
             for binding in self.input_bindings:
@@ -252,19 +258,29 @@ cdef class Executor:
             results = self.execute(list(positional), None, None, NULL)
         return results[0] if len(results) == 1 else tuple(results)
 
+    def values_of(self, feed):
+        """The value of every input, in the program's order."""
+        return self.inputs_of(feed)
+
+    def run_in_order(self, list values, deadline):
+        """From every input, in the program's order, to every output."""
+        return self.execute(list(values), None, deadline, NULL)
+
+    def _run_piecewise(self, values, out, deadline, failed):
+        """Runs a call that has `failed` a guard, or that the program is not asked to run. A model overrides it."""
+        raise failed or ModelError("the op list is damaged: it is empty")
+
     def trim(self):
-        """Gives scratch memory back. Calls that are under way keep theirs."""
         self.idle = []
 
     @property
-    def scratch_bytes(self):
-        """How much scratch memory the model holds between calls."""
+    def arena_bytes(self):
         return sum([arena.allocated for arena in self.idle])
 
-    def measure(self, feed):
+    def measure(self, list values):
         """Runs once, and returns each instruction's nanoseconds, floating-point operations and bytes moved."""
         cdef cnp.ndarray timings = np.zeros(len(self.program.sources), np.int64)
-        self.execute(self.inputs_of(feed), None, None, <int64_t*>timings.data)
+        self.execute(list(values), None, None, <int64_t*>timings.data)
         cdef Arena arena = self.take_arena()
         self.idle.append(arena)
         return [(int(timings[index]), arena.instructions[index].call.flops, arena.instructions[index].call.traffic)
@@ -311,10 +327,14 @@ cdef class Executor:
 
     cdef list execute(self, list values, dict out, object timeout, int64_t* timings):
         cdef Deadline deadline = timeout if timeout is None or type(timeout) is Deadline else Deadline(timeout)
+        if self.is_outline or self.piecewise is not None and self.piecewise.takes(values):
+            return self._run_piecewise(values, out, deadline, None)
         cdef Arena arena = self.take_arena()
         cdef bint is_fresh = arena.allocated == 0
         try:
             return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, timings)
+        except GuardFailed as failed:
+            return self._run_piecewise(values, out, deadline, failed)
         except RunError:
             if is_fresh or not arena.exhausted:
                 raise
@@ -384,6 +404,7 @@ cdef class Executor:
         cdef cnp.ndarray array
         cdef Py_ssize_t index
         cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
+        cdef list given = values
         if self.hosting is not None:
             host, values = self.hosting.start(), list(values)  # handles would mean nothing to a second attempt
         for index in range(len(values)):
@@ -392,6 +413,9 @@ cdef class Executor:
                 values[index] = arguments().convert(binding.port, values[index], host, self.max_memory)
         if out is not None:
             self.separate(values, out)
+            for index in range(len(values)):  # a second attempt needs the copies too
+                if not (<Binding>self.input_bindings[index]).holds_handles:
+                    given[index] = values[index]
         self.bind_inputs(arena, values)
         if self.has_extensions and self.make_room(arena, values):
             self.bind_inputs(arena, values)

@@ -38,6 +38,7 @@ class Hosting:
         self.strings, self._calls = program.strings, program.host_calls
         self._functions: dict[int, Callable[..., tuple[Any, ...]]] = {}
         self._string_handles: dict[str, int] | None = None
+        self.lends_objects = False  # whether outputs go to another piece, which leaves them as they are
         self.slots: dict[str, Callable[..., Any]] = {}
 
     def fill_slots(self, bind: Mapping[str, Any]) -> None:
@@ -112,7 +113,8 @@ class Host:
         return np.array(texts, object).reshape(array.shape)
 
     def output(self, element: int, array: np.ndarray) -> Any:
-        return release(self.open(element, array)) if element == OBJECT else self.open(element, array)
+        value = self.open(element, array)
+        return release(value) if element == OBJECT and not self._hosting.lends_objects else value
 
     def is_crowded(self, instructions: int) -> bool:
         """Whether enough objects were made since `keep_only` to pay for another search of the instructions."""

@@ -12,7 +12,7 @@ from bbrt.runtime.arena cimport (
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.pool cimport dispatch, now
 
-from bbrt.errors import Error, RunError, Timeout
+from bbrt.errors import Error, GuardFailed, RunError, Timeout
 from bbrt.program import storage_dtype
 
 cnp.import_array()
@@ -180,6 +180,10 @@ cdef int raise_failure(Arena arena, Failure failure, object error_type) except -
     if instruction.kind == REQUIRE and call.parameter_count >= 2 and 0 <= call.parameters[1] < len(program.messages):
         message = program.messages[call.parameters[1]]
         details = [call.parameters[index] for index in range(2, call.parameter_count)]
+    if not message:
+        failed = GuardFailed(f"{program.sources[arena.failed]}: it was not compiled for these sizes")
+        failed.is_late = error_type is RunError
+        raise failed
     for index, detail in enumerate(details):
         message = message.replace(f"{{{index}}}", str(detail))
     raise error_type(f"{program.sources[arena.failed] or 'the run'}: {message}")

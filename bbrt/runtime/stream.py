@@ -3,23 +3,20 @@
 import copy
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bbrt.errors import InputError
-from bbrt.program import OBJECT, STRING, Port
+from bbrt.program import ANY_RANK, OBJECT, STRING, Port
 from bbrt.runtime import arguments
-from bbrt.runtime.executor import Growing
-
-if TYPE_CHECKING:
-    from bbrt.runtime.model import Model
+from bbrt.runtime.executor import Executor, Growing
 
 
 class Stream:
     """Made by `Model.stream`. It serves one thread at a time."""
 
-    def __init__(self, model: "Model", carry: Mapping[str, str], initial: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: Executor, carry: Mapping[str, str], initial: Mapping[str, Any] | None) -> None:
         if not isinstance(carry, Mapping):
             raise InputError(f"carry must be a dict of input names by output name, found {type(carry).__name__}")
         program = model.program
@@ -33,7 +30,8 @@ class Stream:
                 raise InputError(f"carry names the unknown input {carry[name]!r} (the model takes {list(inputs)})")
             if target.name in self._sources:
                 raise InputError(f"carry gives input {target.name!r} twice")
-            if (source.element, len(source.shape)) != (target.element, len(target.shape)):
+            is_alike = (source.element, len(source.shape)) == (target.element, len(target.shape))
+            if not is_alike and not program.is_outline:  # whose outputs' types are only what the file declares
                 raise InputError(f"output {source!r} cannot be carried to input {target!r}")
             self._sources[target.name] = source
             if source.extends and program.inputs[source.extends[0]] is target:
@@ -125,6 +123,6 @@ class Stream:
                 shape.append(sizes[own if own in sizes else following])
             elif own in following.split(" + ") and own != following:
                 shape.append(0)
-        if len(shape) < len(port.shape) or port.element in (OBJECT, STRING):
+        if len(shape) < len(port.shape) or port.shape == ANY_RANK or port.element in (OBJECT, STRING):
             raise InputError(f"the first value of {port!r} cannot be worked out; give it in initial")
         return np.zeros(shape, port.dtype)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from bbrt.loading import compile
-from bbrt.runtime.model import Model
+from bbrt.loading.model import Model
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
 from bbrt.tracing.dispatcher import Dispatcher
 from bbrt.tracing.errors import TraceError

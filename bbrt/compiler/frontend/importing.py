@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bbrt.compiler.frontend.messages import AttributeProto, attribute_value
+from bbrt.compiler.frontend.ports import declared_sizes
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.frontend.schemas import schema_of
 from bbrt.compiler.ir.building import MAX_NESTING
@@ -67,7 +68,10 @@ class Importer:
 
     def attribute(self, proto: AttributeProto, scope: ChainMap[str, Value]) -> Any:
         if proto.type == AttributeProto.GRAPH:
-            return self.graph(proto.g, scope)
+            body = self.graph(proto.g, scope)
+            for value, port in [*zip(body.outputs, proto.g.output), *zip(body.inputs, proto.g.input)]:
+                body.declared[value] = port.type.tensor_type.elem_type, declared_sizes(port.type.tensor_type)
+            return body
         if proto.type == AttributeProto.TENSOR:
             return self.source.array(proto.t)
         if proto.type == AttributeProto.SPARSE_TENSOR:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from bbrt.compiler.frontend.function_bodies import function_body
@@ -10,14 +12,32 @@ from bbrt.compiler.frontend.passes.expand import expand_node
 from bbrt.compiler.frontend.passes.validate import check_arity, check_elements, unsupported
 from bbrt.compiler.frontend.registry import operator_of
 from bbrt.compiler.frontend.schemas import OPSETS
+from bbrt.compiler.frontend.subgraphs import Subgraph
 from bbrt.compiler.ir.building import builder, each_output
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Operation, Value
+from bbrt.compiler.ir.guards import Undecided
 from bbrt.compiler.primitives.control import RanksDiffer, branch, only_arm
-from bbrt.errors import ModelError
+from bbrt.errors import Error, InternalError, ModelError
 
-MAX_FORKS = 64  # how many times what follows an If may be compiled once for each arm
+# What follows an If whose arms differ in rank is lowered once for each arm, which keeps both paths in one program. Past
+# these limits the paths are too many, and the model is compiled in pieces instead. Silero VAD lowers each node 5 times.
+MAX_REPEATS = 12  # of the average node
+MAX_FORK_DEPTH = 16
 Rest = tuple[tuple[Graph, int], ...]  # the Ifs whose arms are being lowered with what follows them, outermost first
+
+
+@contextmanager
+def own_faults(activity: str) -> Iterator[None]:
+    """Operators and passes refuse a bad model with a `ModelError`, so any other exception is a bug in bbrt."""
+    try:
+        yield
+    except (Error, ImportError, OSError):
+        raise
+    except MemoryError as error:
+        raise ModelError(f"{activity} needs more memory than there is ({error})") from error
+    except Exception as error:
+        raise InternalError(f"{activity} raised {error!r}") from error
 
 
 class Lowering:
@@ -29,6 +49,7 @@ class Lowering:
         self.main: Graph | None = None
         self.path: tuple[tuple[Node, bool], ...] = ()  # the arm taken at each fork so far
         self.forks: dict[Hashable, dict[bool, ModelError]] = {}  # by path and node: the error of each arm that failed
+        self.lowered: Counter[Node] = Counter()
 
     def value(self, value: Any) -> Any:
         if value is not None and value not in self.values and value.constant is not None:
@@ -51,19 +72,12 @@ class Lowering:
 
     def lower_from(self, graph: Graph, start: int, rest: Rest) -> list[Value]:
         for position in range(start, len(graph.nodes)):
-            node = graph.nodes[position]
-            builder().sources = node.sources
             try:
-                self.values.update(zip(node.outputs, self.lower_node(node)))
-            except RanksDiffer as error:
-                if node.op.name != "If":
-                    raise ModelError(f"{node.sources[0]}: {error}") from None
+                self.lower_into(graph.nodes[position])
+            except RanksDiffer:
+                if builder().compilation.example is not None:
+                    raise  # a piece ends here instead
                 return self.fork(graph, position, rest)
-            except ModelError as error:
-                raise ModelError(f"{node.sources[0]}: {error}") from error.__cause__
-            except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
-                found = [self.value(value) for value in node.inputs]
-                raise ModelError(f"{node.sources[0]}: it is not valid on {found} ({error!r})") from error
         outputs = [self.value(value) for value in graph.outputs]
         if not rest:
             return outputs
@@ -71,12 +85,33 @@ class Lowering:
         self.values.update(zip(outer.nodes[position].outputs, outputs))
         return self.lower_from(outer, position + 1, rest[:-1])
 
+    def lower_into(self, node: Node) -> None:
+        """Lowers a node, records its outputs, and names it in any error."""
+        builder().sources = node.sources
+        self.lowered[node] += 1
+        try:
+            self.values.update(zip(node.outputs, self.lower_node(node)))
+        except Undecided as error:
+            if isinstance(error, RanksDiffer) and node.op.name == "If":
+                raise
+            if not self.tolerant or builder().depth:
+                raise Undecided(f"{node.sources[0]}: {error}") from None
+        except ModelError as error:
+            raise ModelError(f"{node.sources[0]}: {error}") from error.__cause__
+        except Exception:
+            with own_faults(f"{node.sources[0]} on {[self.value(value) for value in node.inputs]}"):
+                raise
+
+    def result(self, value: Value) -> Value:
+        """A value as it leaves the program."""
+        return self.value(value)
+
     def fork(self, graph: Graph, position: int, rest: Rest) -> list[Value]:
         """Lowers what follows an If inside each of its arms, since their results differ in rank."""
         node, path, rest = graph.nodes[position], self.path, (*rest, (graph, position))
         failures = self.forks.setdefault((path, node), {})
-        if len(self.forks) > MAX_FORKS:
-            raise RanksDiffer(f"over {MAX_FORKS} paths through its Ifs give values of different ranks") from None
+        if self.lowered.total() > MAX_REPEATS * len(self.lowered) or builder().depth > MAX_FORK_DEPTH:
+            raise RanksDiffer("too many paths through its Ifs give values of different ranks") from None
 
         def arm_and_rest(taken: bool) -> list[Value]:
             self.path = (*path, (node, taken))
@@ -108,7 +143,7 @@ class Lowering:
             return self.lower(function_body(node, inputs), [value for value in inputs if value])
         check_elements(node.op, inputs)
         keywords = {
-            name: self.as_function(attribute) if isinstance(attribute, Graph) else attribute
+            name: Subgraph(attribute, self.lower) if isinstance(attribute, Graph) else attribute
             for name, attribute in node.attributes.items()
         }
         for name, given in (("opset", node.op.opset), ("outputs", len(node.outputs))):
@@ -123,9 +158,6 @@ class Lowering:
         nodes = [node, *(inner for body in node.bodies for graph in body.graphs() for inner in graph.nodes)]
         untyped = any(self.value(value).element == UNKNOWN for value in node.reads)
         return untyped or any(problem for each in nodes for problem in unsupported(each))
-
-    def as_function(self, body: Graph) -> Any:
-        return lambda *arguments: self.lower(body, arguments)
 
 
 def apply_operator(

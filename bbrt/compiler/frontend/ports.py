@@ -15,15 +15,13 @@ from bbrt.compiler.ir.building import builder, options
 from bbrt.compiler.ir.checks import same_size
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import OBJECT
-from bbrt.compiler.ir.graph import UNKNOWN, Graph, Shape, Type, Value
+from bbrt.compiler.ir.graph import Graph, Shape, Type, Value
 from bbrt.errors import ModelError
-from bbrt.loading.deferred import UnknownRank, outline_of
-from bbrt.program import ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port
+from bbrt.program import ANY_RANK, ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port, Program
 
 if TYPE_CHECKING:
     import onnx
 
-READ_FROM_OBJECTS = ("SequenceAt", "SequenceMap", "ConcatFromSequence", "OptionalGetElement")
 NAMED_SIZES = "bbrt.named_sizes"  # in a graph's metadata: its input axes of one name do have one size
 FEW_OPTIONAL_INPUTS = 4
 SMALL_OPTIONAL_BYTES = 4096
@@ -39,6 +37,7 @@ class Interface:
     inputs: list[Value] = field(default_factory=list)  # those that a run is given, the optional ones last
     axes: dict[Value, Shape] = field(default_factory=dict)  # their shapes before any unification
     defaults: dict[Value, np.ndarray] = field(default_factory=dict)
+    unranked: list[Value] = field(default_factory=list)  # the inputs of undeclared rank, which stand here as scalars
 
 
 def public_shape(shape: Iterable[Dim]) -> tuple[int | str, ...]:
@@ -77,7 +76,7 @@ def _given_sizes(name: str, declared: Sequence[Any] | None) -> Sequence[Any] | N
     return [int(size) if isinstance(size, np.integer) else size for size in given]
 
 
-def _open_axes(name: str, sizes: Sequence[Any]) -> list[Dim]:
+def open_axes(name: str, sizes: Sequence[Any]) -> list[Dim]:
     if len(sizes) > MAX_RANK or any(isinstance(size, int) and size > MAX_AXIS for size in sizes):
         raise ModelError(f"input {name!r} is over the limits of {MAX_RANK} axes and {MAX_AXIS} elements on an axis")
     counts = Counter(sizes)
@@ -96,30 +95,38 @@ def _innermost(container: Any) -> Any:
     return _innermost(container[1]) if container[0] in ("sequence", "optional") else container
 
 
-def _declare(port: onnx.ValueInfoProto, reads_objects: bool) -> Value:
-    """Without a type if a rank that compiling needs is not known."""
+def _declare(port: onnx.ValueInfoProto, interface: Interface) -> Value:
     try:
         container = container_of(port.type)
     except ModelError as error:
         raise ModelError(f"input {port.name!r}: {error}") from None
     if (tensor := _innermost(container))[0] == "tensor":
         sizes = _given_sizes(port.name, tensor[2])
-        if sizes is None and (tensor is container or reads_objects):
-            return Value(name=port.name)
+        if sizes is None and tensor is container:
+            interface.unranked.append(Value(Type(container[1], ()), port.name))
+            return interface.unranked[-1]
         if sizes is not None:
-            shape = _open_axes(port.name, sizes)
+            shape = open_axes(port.name, sizes)
             if tensor is container:
                 return Value(Type(container[1], shape), port.name)
             tensor[2] = [None] * len(shape)  # exporters declare the sizes of a sequence's first tensor for all of them
     return Value(Type(OBJECT, (), container), port.name)
 
 
-def _outline_port(port: onnx.ValueInfoProto, default: int = -1) -> Port:
+def _declared_output(port: onnx.ValueInfoProto) -> Port:
     if port.type.WhichOneof("value") not in (None, "tensor_type"):
-        return Port(port.name, OBJECT, (), 0, (), default, container=container_of(port.type))
+        return Port(port.name, OBJECT, (), 0, (), container=container_of(port.type))
     sizes, element = declared_sizes(port.type.tensor_type), port.type.tensor_type.elem_type
-    shape = ("...",) if sizes is None else tuple(size or "?" for size in sizes)
-    return Port(port.name, element if element in range(len(ELEMENT_NAMES)) else OBJECT, shape, 0, (), default)
+    shape = ANY_RANK if sizes is None else tuple(size or "?" for size in sizes)
+    return Port(port.name, element if element in range(len(ELEMENT_NAMES)) else OBJECT, shape, 0, ())
+
+
+def outline_of(checks: Program, source: Source, interface: Interface) -> Program:
+    """A program with ports and no instructions, from one that only takes the inputs."""
+    unranked = {value.name for value in interface.unranked}
+    inputs = [port._replace(shape=ANY_RANK) if port.name in unranked else port for port in checks.inputs]
+    outputs = {port.name: _declared_output(port) for port in source.proto.graph.output}
+    return checks._replace(inputs=inputs, outputs=list(outputs.values()), code=checks.code[:0], sources=[], listing=[])
 
 
 def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
@@ -149,17 +156,16 @@ def _frozen_names(graph: Graph) -> Collection[str]:
     return dict.fromkeys(name for name in optional if name not in options().fed)
 
 
-def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Interface:
+def declare_inputs(source: Source, graph: Graph) -> Interface:
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
     interface = Interface([value.name for value in graph.outputs], metadata, _declarations(source.proto))
     ports = {port.name: port for port in source.proto.graph.input}
     if unknown := [name for name in options().shapes if name not in ports]:
         raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")
-    reads_objects = any(node.op.name in READ_FROM_OBJECTS for each in graph.graphs() for node in each.nodes)
     interface.frozen = _frozen_names(graph)
     for value in graph.inputs:
         if value.constant is None:
-            argument = _declare(ports[value.name], reads_objects)
+            argument = _declare(ports[value.name], interface)
         elif value.name not in interface.frozen:
             argument = Value(value.type, value.name)
             interface.defaults[argument] = value.constant
@@ -169,12 +175,6 @@ def declare_inputs(source: Source, graph: Graph, tolerant: bool = False) -> Inte
         if argument is not value:
             interface.axes[argument] = argument.shape
     interface.inputs = sorted(interface.axes, key=lambda value: value in interface.defaults)
-    if not tolerant and (names := [value.name for value in interface.inputs if value.element == UNKNOWN]):
-        inputs = [
-            _outline_port(ports[value.name], 0 if value in interface.defaults else -1) for value in interface.inputs
-        ]
-        outline = outline_of(inputs, [*map(_outline_port, source.proto.graph.output)], metadata)
-        raise UnknownRank(names, outline._replace(declared=interface.declared))
     builder().sources = ("the inputs",)
     named: dict[str, Dim] = {}
     trusted = any(entry.key == NAMED_SIZES for entry in source.proto.graph.metadata_props)

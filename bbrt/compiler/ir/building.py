@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from bbrt.compiler.ir.dims import Symbol
 from bbrt.compiler.ir.graph import Node, Type, Value
 from bbrt.compiler.ir.options import Options
 from bbrt.errors import ModelError
@@ -23,6 +24,9 @@ class Compilation:
 
     options: Options = field(default_factory=Options)
     memory: dict[Hashable, Any] = field(default_factory=dict)  # for what is worked out once, such as packed weights
+    example: dict[Symbol, int] | None = None  # for a piece: its inputs' sizes in the run that it is compiled for
+    has_guessed: bool = False  # so an error may be the guess's, and not the model's
+    guesses_late: bool = False  # a guard waits for the run, and a check that was made from its guess may come first
 
 
 @dataclass
@@ -30,9 +34,14 @@ class Builder:
     compilation: Compilation
     nodes: list[Node] = field(default_factory=list)
     sources: tuple[str, ...] = ()  # given to each new node
+    outer: Builder | None = None
     depth: int = 0  # 0 where the nodes always run, and more inside a body
     counters: tuple[Value, ...] = ()  # of the loops around this graph, while their bodies are first built
     memory: dict[Hashable, Any] = field(default_factory=dict)  # what need not be built again in this graph
+
+    @property
+    def outermost(self) -> Builder:
+        return self.outer.outermost if self.outer else self
 
     def add(self, node: Node) -> None:
         self.nodes.append(node)
@@ -58,7 +67,7 @@ def building(compilation: Compilation | None = None) -> Iterator[Builder]:
         outer = builder()
         if outer.depth >= MAX_NESTING:
             raise ModelError(f"bodies are nested over {MAX_NESTING} deep")
-        inner = Builder(outer.compilation, sources=outer.sources, depth=outer.depth + 1, counters=outer.counters)
+        inner = Builder(outer.compilation, [], outer.sources, outer, outer.depth + 1, outer.counters)
     else:
         inner = Builder(compilation)
     token = _builder.set(inner)

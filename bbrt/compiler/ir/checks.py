@@ -6,15 +6,13 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import builder, primitive
+from bbrt.compiler.ir.building import builder
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.graph import Shape, Value
+from bbrt.compiler.ir.guards import GUARD, assume, decide, requirement
 from bbrt.errors import ModelError
 
-
-@primitive(lambda **_: [], pure=False, final=True)
-def requirement(*, condition: Dim, message: str, details: tuple[Dim, ...]) -> None:
-    """Fails the run unless the condition holds."""
+MAX_DESCRIBED = 8  # symbols in a message, which a person has to read
 
 
 def require(condition: Dim | bool, message: str, *details: Any) -> None:
@@ -32,21 +30,31 @@ def require(condition: Dim | bool, message: str, *details: Any) -> None:
     elif dims.bounds(condition)[0] <= 0 and ("required", condition) not in builder().memory:
         builder().memory["required", condition] = True
         symbols = sorted(dims.symbols_of(condition), key=lambda symbol: symbol.serial)
-        origins = "; ".join(symbol.origin for symbol in symbols)
-        requirement(condition=condition, message=f"{message} (from {origins})", details=tuple(sizes))
+        message += f" (from {'; '.join(symbol.description for symbol in symbols[:MAX_DESCRIBED])})"
+        if builder().compilation.guesses_late:
+            message = GUARD  # it may fail only because a guess was wrong
+        requirement(condition=condition, message=message, details=tuple(sizes))
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     require(value in choices, "{0} must be one of {1}; found {2}", name, ", ".join(map(repr, choices)), repr(value))
 
 
+def _is_known_by(symbol: Symbol, other: Symbol) -> bool:
+    """Whether a run knows `symbol` by the time that it knows `other`."""
+    return symbol.input is not None or (other.input is None and symbol.serial < other.serial)
+
+
 def _unify(a: Dim, b: Dim) -> None:
-    """Lets the newer of two equal sizes stand for the other, if it is a symbol that is known no sooner."""
-    symbols = [atom for size in (a, b) if isinstance(atom := dims.sole_atom(size), Symbol)]
+    """Lets the newer of two equal sizes give way to the other, if it is a symbol that is known no sooner.
+
+    A size that a loop carries stays: only its last value is known to be equal, and the body sees them all.
+    """
+    symbols = [atom for size in (a, b) if isinstance(atom := dims.sole_atom(size), Symbol) and not atom.varies]
     for symbol in sorted(symbols, key=lambda symbol: -symbol.serial):
         other = b if symbol.size == a else a
         others = dims.symbols_of(other)
-        if symbol not in others and all(used.input is not None or used.serial < symbol.serial for used in others):
+        if symbol not in others and all(_is_known_by(used, symbol) for used in others):
             if dims.bounds(other)[0] >= symbol.low:
                 symbol.replace_by(other)
             return
@@ -61,6 +69,13 @@ def same_size(a: Dim, b: Dim, what: str = "sizes") -> Dim:
     if builder().depth == 0:  # a body might not run, so what it requires proves nothing outside it
         _unify(a, b)
     return b if isinstance(b, int) else dims.resolve(a)
+
+
+def fixed_size(size: Dim, what: str) -> int:
+    """A size as a number. If it is open, the model is compiled for each value that runs give it."""
+    value = decide(size, what)
+    same_size(size, value)
+    return value
 
 
 def same_shape(a: Iterable[Dim], b: Iterable[Dim], what: str = "shapes") -> Shape:
@@ -83,6 +98,14 @@ def _declared_alike(a: Dim, b: Dim) -> bool:
     return first.input != second.input and first.name == second.name
 
 
+def _assume_equal(a: Dim, b: Dim) -> None:
+    """Such axes nearly always are equal, which saves every kernel after them a stride that might be zero."""
+    is_one = dims.either(dims.equal(a, 1), dims.equal(b, 1))
+    require(dims.either(dims.equal(a, b), is_one), "sizes must be equal, or one of them 1, but are {0} and {1}", a, b)
+    if assume(dims.equal(a, b)):
+        same_size(a, b)
+
+
 def require_broadcast(size: Dim, target: Dim) -> None:
     message = "a size of {0} does not broadcast to {1}"
     require(dims.either(dims.equal(size, 1), dims.equal(size, target)), message, size, target)
@@ -97,7 +120,7 @@ def broadcast_shapes(*shapes: Iterable[Dim]) -> Shape:
             require(sum(isinstance(size, int) for size in sizes) < 2, "the shapes {0} do not broadcast", lists)
             for size in sizes[1:]:
                 if builder().depth == 0 and _declared_alike(sizes[0], size):
-                    same_size(sizes[0], size)
+                    _assume_equal(dims.resolve(sizes[0]), dims.resolve(size))
             sizes = [dims.resolve(size) for size in sizes]
             target = dims.broadcast(*sizes)
             for size in sizes:

@@ -10,40 +10,37 @@ import itertools
 import math
 import struct
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from bbrt.errors import ModelError
 from bbrt.program import MAX_AXIS
 
 LARGEST = 2**63 - 1
-MAX_TERMS = 256
-MAX_DEPTH = 64
+MAX_TERMS = 64  # or factors of a term. A larger formula is boxed in one atom, so that arithmetic on it stays cheap.
 _serials = itertools.count()
 
 
 class Atom:
     """Atoms are interned, so they compare by identity. Every value they can take lies from `low` to `high`."""
 
-    __slots__ = ("__weakref__", "arguments", "depth", "high", "low", "operation", "serial", "symbols")
+    __slots__ = ("__weakref__", "arguments", "high", "low", "operation", "serial", "symbols")
 
     def __init__(self, operation: str, arguments: tuple[Dim, ...], low: int, high: int) -> None:
         self.operation, self.arguments, self.low, self.high = operation, arguments, low, high
         self.serial = next(_serials)
         self.symbols: frozenset[Symbol] = symbols_of(*arguments)
-        self.depth: int = 1 + max((atom.depth for size in arguments for atom in _atoms(size)), default=0)
 
 
 class Symbol(Atom):
     """An open axis of an input, or a size that a run finds out. `replacement` is what unification proved it equals."""
 
-    __slots__ = ("input", "name", "origin", "replacement")
+    __slots__ = ("description", "input", "name", "replacement", "varies")
     epoch = 0  # changes with every replacement, so that shapes know when to look again
 
-    def __init__(self, name: str, origin: str = "", low: int = 0, high: int = MAX_AXIS, input: str | None = None):
+    def __init__(self, name: str, description: str = "", low: int = 0, high: int = MAX_AXIS, input: str | None = None):
         super().__init__("symbol", (), low, high)
-        self.name, self.origin, self.input, self.symbols = name, origin or name, input, frozenset([self])
+        self.name, self.description, self.input, self.symbols = name, description or name, input, frozenset([self])
+        self.varies = False  # from one iteration of a loop to the next
         self.replacement: Dim | None = None
 
     @property
@@ -133,9 +130,10 @@ def _collect(terms: Iterable[tuple[Product, int]]) -> Dim:
     kept = [term for term in sums.items() if term[1]]
     if not any(atoms for atoms, _ in kept):
         return sums.get((), 0)
-    if len(kept) > MAX_TERMS or any(len(atoms) > MAX_DEPTH for atoms, _ in kept):
-        raise ModelError(f"a size's formula has over {MAX_TERMS} terms or {MAX_DEPTH} factors")
-    return Formula(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
+    total = Formula(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
+    if len(kept) > MAX_TERMS or len(total.terms[0][0]) > MAX_TERMS:
+        return _opaque("box", (total,), *bounds(total))
+    return total
 
 
 def _opaque(operation: str, arguments: Iterable[Dim], low: int, high: int) -> Dim:
@@ -143,8 +141,6 @@ def _opaque(operation: str, arguments: Iterable[Dim], low: int, high: int) -> Di
         return low
     key = (operation, tuple(arguments))
     atom = _interned.get(key) or _interned.setdefault(key, Atom(*key, max(low, -LARGEST - 1), min(high, LARGEST)))
-    if atom.depth > MAX_DEPTH:
-        raise ModelError(f"a size's formula is nested over {MAX_DEPTH} deep")
     return Formula((((atom,), 1),))
 
 
@@ -156,6 +152,19 @@ def sole_atom(size: Dim) -> Atom | None:
 
 def symbols_of(*sizes: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(atom.symbols for size in sizes if isinstance(size, Formula) for atom in _atoms(size)))
+
+
+def atoms_within(size: Dim, is_wanted: Callable[[Atom], bool]) -> list[Atom]:
+    """The wanted atoms at any depth, each after those that it is made of. Formulas nest too deep for recursion."""
+    found: set[Atom] = set()
+    waiting = list(_atoms(size))
+    while waiting:
+        atom = waiting.pop()
+        if atom not in found and is_wanted(atom):
+            found.add(atom)
+            for argument in atom.arguments:
+                waiting += _atoms(argument)
+    return sorted(found, key=_serial)
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -350,6 +359,8 @@ def scale(size: Dim, factor: float) -> Dim:
 
 
 def _apply(operation: str, arguments: list[Dim]) -> Dim:
+    if operation == "box":
+        return arguments[0]
     if operation == "scale":
         return scale(arguments[0], _from_bits(arguments[1]))
     functions = {"floor_divide": floor_divide, "min": minimum, "max": maximum, "broadcast": broadcast, "select": select}
@@ -360,17 +371,21 @@ def substitute(size: Dim, values: Mapping[Symbol, Dim], known: dict[Atom, Dim] |
     """`size` with symbols replaced. `known` remembers the atoms already done, across calls with the same values."""
     done = {} if known is None else known
 
-    def value_of(atom: Atom) -> Dim:
-        if atom not in done:
-            if not any(symbol in values for symbol in atom.symbols):
-                done[atom] = Formula((((atom,), 1),))
-            elif isinstance(atom, Symbol):
-                done[atom] = values[atom]
-            else:
-                done[atom] = _apply(atom.operation, [substitute(part, values, done) for part in atom.arguments])
-        return done[atom]
+    def changes(atom: Atom) -> bool:
+        return atom not in done and any(symbol in values for symbol in atom.symbols)
 
-    return reduce(lambda total, term: total + product(map(value_of, term[0])) * term[1], terms_of(size), 0)  # type: ignore[arg-type,return-value]
+    def substituted(part: Dim) -> Dim:
+        total: Dim = 0
+        for atoms, factor in terms_of(part):
+            total += product(done[atom] if atom in done else Formula((((atom,), 1),)) for atom in atoms) * factor
+        return total
+
+    for atom in atoms_within(size, changes):
+        if isinstance(atom, Symbol):
+            done[atom] = values[atom]
+        else:
+            done[atom] = _apply(atom.operation, [substituted(argument) for argument in atom.arguments])
+    return substituted(size)
 
 
 def resolve(size: Dim) -> Dim:
@@ -396,6 +411,8 @@ def _describe_atom(atom: Atom, levels: int, alone: bool) -> str:
     if not levels:
         return "..."
     parts = [describe(argument, levels - 1) for argument in atom.arguments]
+    if atom.operation == "box":
+        return f"({parts[0]})"
     if atom.operation == "scale":
         return f"floor(({parts[0]})*{_from_bits(atom.arguments[1]):.8g})"
     if atom.operation != "floor_divide":

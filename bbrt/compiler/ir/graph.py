@@ -130,6 +130,12 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)  # each after the nodes that it reads
     outputs: list[Value] = field(default_factory=list)
     captures: list[tuple[Value, Value]] = field(default_factory=list)  # an outer value, and its parameter in here
+    # Before lowering, what the file says of a body's inputs and outputs: the element type, and any sizes.
+    declared: dict[Value, tuple[int, list[int | str | None] | None]] = field(default_factory=dict)
+
+    def scalar_shape(self, value: Value) -> tuple[int, ...]:
+        """How a Loop gives its body the counter or the condition: with one axis, if it is declared so."""
+        return (1,) if self.declared.get(value, (0, None))[1] else ()
 
     def graphs(self) -> Iterator[Graph]:
         """Its bodies at any depth, innermost first, and then itself."""

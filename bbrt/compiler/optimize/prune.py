@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from bbrt.compiler.ir.graph import Graph, Node, Value
+from bbrt.compiler.ir.guards import GUARD, requirement
 from bbrt.compiler.primitives.control import branched, looped
 from bbrt.compiler.primitives.kernels import host_call
 
@@ -20,10 +21,16 @@ def _identity(node: Node) -> Hashable | None:
     return key
 
 
+def _has_guard(node: Node) -> bool:
+    """What follows may rest on the guess, even if it reads only the shapes of the node's outputs."""
+    inner = (each for body in node.bodies for graph in body.graphs() for each in graph.nodes)
+    return any(each.op is requirement and each.attributes["message"] == GUARD for each in inner)
+
+
 def _is_needed_anyway(node: Node) -> bool:
     """Checks, calls that may have effects, and nodes that set sizes, which others use without reading their outputs."""
     if node.op is branched or node.op is looped:
-        return any(node.attributes.get(name) for name in ("merged", "varying", "trips"))
+        return any(node.attributes.get(name) for name in ("merged", "varying", "trips")) or _has_guard(node)
     return not node.outputs or (node.op is host_call and not node.attributes["pure"])
 
 

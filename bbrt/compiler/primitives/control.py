@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from bbrt.compiler.frontend.passes.captures import lift
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, building, each_output, given_types, primitive
-from bbrt.compiler.ir.checks import require, requirement, same_size
+from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import BOOL, INT64, OBJECT
 from bbrt.compiler.ir.graph import Graph, Node, Type, Value
+from bbrt.compiler.ir.guards import GUARD, Undecided, decide, in_example, requirement
 from bbrt.compiler.primitives.objects import covering, pack
 from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
 from bbrt.compiler.primitives.views import reshape
@@ -21,11 +22,11 @@ from bbrt.errors import ModelError
 Body = Callable[..., Sequence[Value]]
 
 
-class RanksDiffer(ModelError):
+class RanksDiffer(Undecided):
     """The arms of a branch give values of different ranks."""
 
 
-class RankChanges(ModelError):
+class RankChanges(Undecided):
     """A loop's body changes the rank of a value that it carries."""
 
 
@@ -98,7 +99,8 @@ def _failing_arm(error: ModelError) -> Graph:
     """An arm that cannot be compiled is an error only when it is taken. It never gets as far as giving outputs."""
 
     def fail() -> list[Value]:
-        requirement(condition=0, message=f"this branch cannot run: {error}", details=())
+        is_in_doubt = isinstance(error, Undecided) or builder().compilation.guesses_late
+        requirement(condition=0, message=GUARD if is_in_doubt else f"this branch cannot run: {error}", details=())
         return []
 
     return subgraph(fail)
@@ -107,9 +109,13 @@ def _failing_arm(error: ModelError) -> Graph:
 def only_arm(condition: Value, taken: bool, error: ModelError) -> bool:
     """Requires that the other arm, which has this error, is not taken. False if only data can tell."""
     known = _known(_scalar(condition, BOOL, "the condition"))
-    if known is not None:
+    if known is None:
+        return False
+    if isinstance(error, Undecided) or builder().compilation.guesses_late:
+        decide(known, "the condition", guess=int(taken))
+    else:
         require(known if taken else dims.equal(known, 0), "this branch cannot run: {0}", error)
-    return known is not None
+    return True
 
 
 def _pack_unlike_outputs(first: Graph, second: Graph) -> None:
@@ -125,21 +131,22 @@ def branch(condition: Value, if_true: Body, if_false: Body, ends_model: bool = F
     """If the results are the model's outputs, their ranks may differ: they then leave as objects."""
     condition = _scalar(condition, BOOL, "the condition")
     known = _known(condition)
-    if isinstance(known, int):
-        return list(if_true() if known else if_false())
+    if isinstance(known, int) or (known is not None and in_example(known) is not None):
+        return list(if_true() if decide(known, "the condition") else if_false())
     first_inner = fresh_symbol().serial
     arms: list[Graph | ModelError] = []
     for function in (if_true, if_false):
         try:
             arms.append(subgraph(function))
-        except RanksDiffer:
-            raise
         except ModelError as error:
+            is_piece = builder().compilation.example is not None  # whose guards must all be checked as it starts
+            if isinstance(error, RanksDiffer) or (isinstance(error, Undecided) and is_piece):
+                raise
             arms.append(error)
     survivors = [arm for arm in arms if isinstance(arm, Graph)]
     errors = [arm for arm in arms if isinstance(arm, ModelError)]
     if not survivors:
-        raise errors[0]
+        raise next((error for error in errors if isinstance(error, Undecided)), errors[0])
     if errors and only_arm(condition, arms[0] is survivors[0], errors[0]):
         return list(if_true() if arms[0] is survivors[0] else if_false())
     if ends_model and not errors:
@@ -182,21 +189,37 @@ def looped(
     """
 
 
-def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value], body: Body) -> list[Value]:
-    """Runs `body` while the counter is under `limit` and the condition holds; either may be None."""
+def _varying_symbol() -> Symbol:
+    symbol = fresh_symbol()
+    symbol.varies = True
+    return symbol
+
+
+def loop(
+    limit: Value | None, condition: Value | None, initial: Sequence[Value], body: Body, identity: Hashable = None
+) -> list[Value]:
+    """Runs `body` while the counter is under `limit` and the condition holds; either may be None.
+
+    A loop inside another is built several times. With an `identity`, each time starts from what the last one found to
+    change, or the time would double with every level.
+    """
     limit = constant(dims.LARGEST, INT64) if limit is None else _scalar(limit, INT64, "the trip count")
-    stops_early = condition is not None
     condition = constant(True) if condition is None else _scalar(condition, BOOL, "the condition")
     first_inner = fresh_symbol().serial
-    shapes = [list(value.shape) for value in initial]
     containers = [value.container for value in initial]
-    varying: dict[tuple[int, int], Symbol] = {}
+    memory = {} if identity is None else builder().compilation.memory
+    key = "loop", identity, repr(containers), *(value.rank for value in initial)
+    opened, containers = memory.setdefault(key, ([], containers))
+    varying = {place: _varying_symbol() for place in opened}
+    shapes = [list(value.shape) for value in initial]
+    for (index, axis), symbol in varying.items():
+        shapes[index][axis] = symbol.size
 
     def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
         builder().counters += (counter,)
         keep_going, *results = body(counter, constant(True), *carried)  # the condition holds whenever the body runs
         require(len(results) >= len(initial), "the body gives {0} values for {1} carried", len(results), len(initial))
-        return [_scalar(keep_going, BOOL, "the body's condition") if stops_early else constant(True), *results]
+        return [_scalar(keep_going, BOOL, "the body's condition"), *results]
 
     settled = False
     while not settled:  # each round opens the axes that the last one saw change
@@ -211,7 +234,8 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
             settled = settled and containers[index] == before.container
             for axis, (size, other) in enumerate(zip(before.shape, after.shape)):
                 if size != other and (index, axis) not in varying:
-                    varying[index, axis] = fresh_symbol()
+                    opened.append((index, axis))
+                    varying[index, axis] = _varying_symbol()
                     shapes[index][axis], settled = varying[index, axis].size, False
 
     items = graph.outputs[1 + len(initial) :]
@@ -222,7 +246,7 @@ def loop(limit: Value | None, condition: Value | None, initial: Sequence[Value],
         shape = [trips.size if trips else dims.maximum(count, 0), *item.shape]  # type: ignore[arg-type]
         for axis, size in enumerate(item.shape, 1):
             if _is_newer(size, first_inner):
-                varying[index, axis] = fresh_symbol()
+                varying[index, axis] = _varying_symbol()
                 shape[axis] = varying[index, axis].size
         types.append(Type(item.element, shape))
     places = tuple((symbol, index, axis) for (index, axis), symbol in varying.items())

@@ -10,6 +10,7 @@ from bbrt.compiler.ir.building import made_by, primitive
 from bbrt.compiler.ir.checks import require
 from bbrt.compiler.ir.elements import INT64, OBJECT
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.ir.guards import Undecided
 from bbrt.compiler.primitives.kernels import host
 from bbrt.compiler.primitives.sizes import sizes_of
 from bbrt.program import describe_container
@@ -71,7 +72,8 @@ def unpack(packed: Value, element: int, sizes: Sequence[Any]) -> Value:
 def known_sizes(container: Any) -> list[Any]:
     require(container[0] != "nothing", "the sequence is empty")
     require(container[0] == "tensor", "expected tensors, found {0}", describe_container(container))
-    require(container[2] is not None, "it reads from tensors that differ in rank, which is not supported")
+    if container[2] is None:
+        raise Undecided("the rank of what it reads is not known until the model runs")
     return list(container[2])
 
 

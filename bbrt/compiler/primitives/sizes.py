@@ -10,7 +10,7 @@ import numpy as np
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, made_by, primitive
-from bbrt.compiler.ir.checks import require
+from bbrt.compiler.ir.checks import fixed_size, require
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import BOOL, INT32, INT64, INTEGERS
@@ -18,6 +18,7 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import kernel
 
 MAX_CONTENTS = 64  # elements of a tensor that is followed symbolically
+MAX_READ = 1 << 16  # sizes from one tensor. The longest such list is a Split's, with one for each output.
 
 
 @primitive(lambda *, sizes, shape, element: Type(element, shape))
@@ -56,10 +57,10 @@ def symbolic_contents(values: Sequence[Value]) -> list[np.ndarray] | None:
     return known if len(known) == len(values) else None
 
 
-def fresh_symbol(origin: str = "", low: int = 0, high: int = dims.LARGEST >> 8) -> Symbol:
+def fresh_symbol(description: str = "", low: int = 0, high: int = dims.LARGEST >> 8) -> Symbol:
     """A size that only a run can know."""
     number = next(builder().compilation.memory.setdefault("symbols", itertools.count()))
-    return Symbol(f"_{number}", origin or f"a size computed for {', '.join(builder().sources)}", low, high)
+    return Symbol(f"_{number}", description or f"a size computed for {', '.join(builder().sources)}", low, high)
 
 
 @primitive(lambda x, **_: [], pure=False, final=True)
@@ -84,11 +85,10 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
         return sizes_of(node.inputs[0], low, high)
     if (node := made_by(value, concatenate)) and node.attributes["axis"] == 0:
         return [size for part in node.inputs for size in sizes_of(part, low, high)]
-    count = value.size
-    if not isinstance(count, int) or count > MAX_CONTENTS:
-        require(False, "a tensor that holds sizes needs a fixed length of at most {0}; found {1}", MAX_CONTENTS, value)
+    count = fixed_size(value.size, f"the length of {value}")
+    require(count <= MAX_READ, "a tensor that holds sizes may have {0} elements at most; found {1}", MAX_READ, value)
     if ("sizes", value) not in builder().memory:
-        symbols = tuple(fresh_symbol(low=low, high=high) for _ in range(count))  # type: ignore[arg-type]
+        symbols = tuple(fresh_symbol(low=low, high=high) for _ in range(count))
         if symbols:
             read_sizes(cast(value, INT64), symbols=symbols)
         builder().memory["sizes", value] = symbols
@@ -96,9 +96,10 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
 
 
 def size_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGEST) -> Dim:
-    sizes = sizes_of(value, low, high)
-    require(len(sizes) == 1, "expected one element, found {0}", value)
-    return sizes[0]
+    from bbrt.compiler.primitives.views import reshape
+
+    require(dims.equal(value.size, 1), "expected one element, found {0}", value)
+    return sizes_of(value if value.size == 1 else reshape(value, ()), low, high)[0]
 
 
 def checked_size(size: Dim, what: str = "a size") -> Dim:

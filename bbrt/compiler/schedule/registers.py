@@ -62,15 +62,20 @@ class Registers:
     def _of_atom(self, atom: Atom) -> int:
         if isinstance(atom, Symbol):
             return self.symbol(atom)
-        arguments = [self.of(argument) for argument in atom.arguments]
-        return (
-            self.apply("select", *arguments) if atom.operation == "select" else self.combine(atom.operation, arguments)
-        )
+        if atom not in self.computed:
+            arguments = [self.of(argument) for argument in atom.arguments]
+            if atom.operation == "select":
+                self.computed[atom] = self.apply("select", *arguments)
+            else:  # a box has one argument, and so takes no step
+                self.computed[atom] = self.combine(atom.operation, arguments)
+        return self.computed[atom]
 
     def of(self, size: Dim) -> int:
         if not isinstance(size, dims.Formula):
             return self.constant(int(size))
         if size not in self.computed:
+            for atom in dims.atoms_within(size, lambda atom: bool(atom.arguments) and atom not in self.computed):
+                self._of_atom(atom)
             terms = [
                 self.combine("multiply", [*map(self._of_atom, atoms), self.constant(factor)])
                 for atoms, factor in size.terms

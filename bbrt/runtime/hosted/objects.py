@@ -59,7 +59,10 @@ def erase(items: Items, position: np.ndarray) -> tuple[Items]:
 def join(items: Items, *, axis: int, new_axis: bool) -> tuple[np.ndarray]:
     if not len(items):
         raise RunError("the sequence is empty")
-    return (np.stack(list(items), axis) if new_axis else np.concatenate(list(items), axis),)
+    if new_axis:
+        return (np.stack(list(items), axis),)
+    filled = [item for item in items if item.size]  # as in ONNX Runtime, an empty item may have any other sizes
+    return (np.concatenate(filled or list(items), axis),)
 
 
 def split(tensor: np.ndarray, sizes: np.ndarray, *, axis: int, squeeze: bool) -> tuple[Items]:

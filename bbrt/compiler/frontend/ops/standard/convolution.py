@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.checks import require, same_shape
+from bbrt.compiler.ir.checks import fixed_size, require, same_shape
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.convolution import convolve, convolve_transposed
@@ -22,7 +22,8 @@ def window_first(weights: Value) -> Value:
 
 def window_shape(x: Value, weights: Value, kernel_shape: Sequence[int] | None) -> Sequence[Dim]:
     require(x.rank == weights.rank >= 3, "expected an input and weights of one rank, found {0} and {1}", x, weights)
-    return same_shape(weights.shape[2:], kernel_shape or weights.shape[2:], "the weights' window and kernel_shape")
+    window = kernel_shape or [fixed_size(size, "the size of the weights' window") for size in weights.shape[2:]]
+    return same_shape(weights.shape[2:], window, "the weights' window and kernel_shape")
 
 
 def _operands(x: Value, weights: Value, bias: Value | None, channels: Dim) -> tuple[Value, Value, Value]:

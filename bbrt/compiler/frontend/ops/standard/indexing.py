@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from bbrt.chain_functions import Function
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.checks import checked_axis, require, require_choice, same_shape, same_size
+from bbrt.compiler.ir.checks import checked_axis, fixed_size, require, require_choice, same_shape, same_size
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, COMPLEX64, COMPLEX128, INT64, STRING
 from bbrt.compiler.ir.graph import Shape, Type, Value
@@ -56,12 +54,12 @@ def ScatterElements(x: Value, indices: Value, updates: Value, *, axis: int = 0, 
 
 
 def _tuple_length(x: Value, indices: Value, batch: int, given: Dim | None) -> int:
-    """How many coordinates each index has. It decides a rank, so if it is open then it must follow from another."""
+    """How many coordinates each index has. It decides a rank, so it must be a number."""
     require(0 <= batch < min(x.rank + 1, indices.rank), "{0} and {1} have no {2} batch axes", x, indices, batch)
-    length: Any = indices.shape[-1] if given is None else same_size(indices.shape[-1], given, "the tuples' lengths")
+    length = indices.shape[-1] if given is None else same_size(indices.shape[-1], given, "the tuples' lengths")
     if not isinstance(length, int) and x.rank - batch == 1:
         length = same_size(length, 1, "the tuples' length and the number of axes")
-    require(isinstance(length, int), "the last size of the indices {0} decides a rank; fix it with shapes=", indices)
+    length = fixed_size(length, f"the last size of the indices {indices}")
     require(0 <= length <= x.rank - batch, "the indices {0} do not suit the data {1}", indices, x)
     return length
 

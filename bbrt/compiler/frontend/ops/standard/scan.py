@@ -46,7 +46,7 @@ def _scan(
         items = [gather(x, place, axis=axis % x.rank) for x, place, axis in zip(inputs, places, axes)]
         return [going, *body(*carried, *items)]
 
-    return loop(tensor_of(length), None, states, iteration)
+    return loop(tensor_of(length), None, states, iteration, identity=body)
 
 
 def _scan_batches(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from bbrt.compiler.frontend.messages import TypeProto
+from bbrt.compiler.frontend.ops.standard.shapes import join
 from bbrt.compiler.frontend.ports import container_of
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import checked_axis, require, same_shape, same_size
@@ -120,12 +121,12 @@ def SplitToSequence(x: Value, split: Value | None = None, *, axis: int = 0, keep
 
 @operator
 def ConcatFromSequence(sequence: Value, *, axis: int, new_axis: int = 0) -> Value:
-    item = _item_type(sequence)
+    item, items = _item_type(sequence), items_of(sequence)
+    if items and not new_axis:
+        return join(items, axis)
     sizes = known_sizes(item)
     axis = checked_axis(axis, len(sizes) + bool(new_axis))
-    if items := items_of(sequence):
-        if not new_axis:
-            return views.concatenate(*items, axis=axis)
+    if items:
         for other in items[1:]:
             same_shape(items[0].shape, other.shape)
         return views.stack(items, axis)
@@ -150,7 +151,7 @@ def SequenceMap(first: Value, *others: Value, body: Body, outputs: int) -> list[
         for index in range(len(items)):
             results = extended(constant(index, INT64), results)
         return results
-    return loop(count, None, results, lambda index, going, *carried: [going, *extended(index, list(carried))])
+    return loop(count, None, results, lambda index, going, *carried: [going, *extended(index, list(carried))], body)
 
 
 @operator

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, INT64, STRING
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.ir.guards import assume, decide
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
-from bbrt.compiler.primitives.views import broadcast_to, concatenate, reshape, transpose
+from bbrt.compiler.primitives.views import broadcast_to, concatenate, replaced, reshape, transpose
 
 _CONSTANT_ELEMENTS = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": element
@@ -53,8 +55,8 @@ def Size(x: Value) -> Value:
     return tensor_of(x.size)
 
 
-def _is_minus_one(entry: Dim) -> Dim:
-    return dims.equal(entry, -1)
+def _is_read_from_data(entry: Dim) -> bool:
+    return dims.bounds(entry)[0] < -dims.MAX_AXIS
 
 
 @operator
@@ -66,12 +68,15 @@ def Reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         if allowzero:
             continue
         copied = x.shape[axis] if axis < x.rank else 0
-        if isinstance(entry, int) or dims.bounds(entry)[0] < -dims.MAX_AXIS:
-            require(axis < x.rank or dims.select(entry, 1, 0), message, x, *entries)
+        is_computed = isinstance(entry, dims.Formula) and not _is_read_from_data(entry)
+        # A computed size is seldom 0 or -1, and taking it as itself keeps formulas small.
+        if entry != copied and not (is_computed and assume(dims.select(entry, 1, dims.equal(copied, 0)))):
             sizes[axis] = dims.select(entry, entry, copied)
-        elif entry != copied:  # a computed size is taken as itself, which keeps formulas small
-            require(dims.select(entry, 1, dims.equal(copied, 0)), message, x, *entries)
-    open_flags = [_is_minus_one(size) if size == -1 or dims.bounds(size)[0] < -dims.MAX_AXIS else 0 for size in sizes]
+        if axis >= x.rank and not is_computed:
+            require(dims.select(entry, 1, 0), message, x, *entries)
+    open_flags = [
+        dims.equal(size, -1) if _is_read_from_data(size) or not assume(dims.at_most(0, size)) else 0 for size in sizes
+    ]
     if any(flag != 0 for flag in open_flags):
         known = dims.product(dims.select(flag, 1, size) for flag, size in zip(open_flags, sizes))
         count = sum(open_flags)
@@ -119,16 +124,15 @@ def without_axes(shape: Sequence[Dim], flags: Sequence[Dim], count: int) -> list
 @operator
 def Squeeze(x: Value, axes: Value | None = None) -> Value:
     if axes is None or axes.size == 0:
-        for size in x.shape:
-            require(isinstance(size, int) or dims.select(size - 1, 1, 0), _OPEN_SQUEEZE, x)
-        return reshape(x, [size for size in x.shape if size != 1])
+        dropped = [decide(dims.equal(size, 1), "which axes have size 1", guess=0) for size in x.shape]
+        for size, is_dropped in zip(x.shape, dropped):
+            if is_dropped:
+                same_size(size, 1)
+        return reshape(x, [size for size, is_dropped in zip(x.shape, dropped) if not is_dropped])
     flags = chosen_axes(axes, x.rank)
     for size, flag in zip(x.shape, flags):
         same_size(dims.select(flag, size, 1), 1, "the size of a squeezed axis and 1")
     return reshape(x, without_axes(x.shape, flags, len(sizes_of(axes))))
-
-
-_OPEN_SQUEEZE = "with no axes given, the rank of {0} squeezed depends on its sizes; fix them with shapes="
 
 
 @operator
@@ -149,11 +153,43 @@ def Expand(x: Value, shape: Value) -> Value:
     return broadcast_to(x, broadcast_shapes(x.shape, map(checked_size, sizes_of(shape))))
 
 
+def _like_filled_parts(parts: Sequence[Value], axis: int) -> list[Value]:
+    """The parts, where those that may be empty along `axis` take their other sizes from the first that is not."""
+    lengths = [part.shape[axis] for part in parts]
+    shape: list[Dim] = []
+    for index, sizes in enumerate(zip(*(part.shape for part in parts))):
+        sizes = tuple(map(dims.resolve, sizes))
+        if index == axis or len(set(sizes)) == 1:
+            shape.append(sizes[0])
+            continue
+        message = f"the sizes of axis {index} must be equal, but are {{0}} and {{1}}"
+        for length, size in zip(lengths[1:], sizes[1:]):
+            require(dims.select(dims.both(lengths[0], length), dims.equal(sizes[0], size), 1), message, sizes[0], size)
+        if all(assume(dims.equal(sizes[0], size)) for size in sizes[1:]):
+            shape.append(functools.reduce(same_size, sizes))
+            continue
+        filled = sizes[0]
+        for length, size in reversed(list(zip(lengths, sizes))):
+            filled = dims.select(length, size, filled)
+        for length, size in zip(lengths, sizes):
+            require(dims.select(length, dims.equal(filled, size), 1), message, filled, size)
+        shape.append(filled)
+    return [reshape(part, replaced(shape, axis, part.shape[axis])) for part in parts]
+
+
+def join(parts: Sequence[Value], axis: int) -> Value:
+    """Concatenates. As in ONNX Runtime, an empty part may have any other sizes, or be a vector whatever the rank."""
+    rank = max(part.rank for part in parts)
+    axis = checked_axis(axis, rank)
+    for part in parts:
+        if part.rank != rank:
+            require(dims.equal(part.size, 0), "expected parts of rank {0}, found {1}", rank, part)
+    return concatenate(*_like_filled_parts([part for part in parts if part.rank == rank], axis), axis=axis)
+
+
 @operator
 def Concat(first: Value, *others: Value, axis: int = 1) -> Value:
-    # Exporters start from an empty vector whatever the rank, as PyTorch allows.
-    parts = [part for part in (first, *others) if part.shape != (0,)] or [first]
-    return concatenate(*parts, axis=checked_axis(axis, parts[0].rank))
+    return join([first, *others], axis)
 
 
 @operator
