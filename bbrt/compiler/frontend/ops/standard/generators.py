@@ -76,9 +76,11 @@ def OneHot(indices: Value, depth: Value, values: Value, *, axis: int = -1, opset
 def _diagonal_and_columns(x: Value, offset: Value) -> tuple[Value, Value]:
     """For the last two axes: the column at which a diagonal crosses each row, and each column's own number."""
     rows, columns = x.shape[-2:]
-    offset = clip(cast(offset, INT64), -dims.MAX_AXIS, dims.MAX_AXIS)
-    diagonal = clip(arange(0, rows) + offset, -1, dims.MAX_AXIS)
-    return along(cast(diagonal, INT32), 0, 2), along(cast(arange(0, columns), INT32), 1, 2)
+    offset = clip(cast(offset, INT64), -(2**62), 2**62)  # so that the sum cannot overflow
+    diagonal, numbers = arange(0, rows) + offset, arange(0, columns)
+    if dims.is_at_most(columns, dims.MAX_AXIS):  # int32 is the quicker to compare
+        diagonal, numbers = cast(clip(diagonal, -1, dims.MAX_AXIS), INT32), cast(numbers, INT32)
+    return along(diagonal, 0, 2), along(numbers, 1, 2)
 
 
 @operator

@@ -12,12 +12,17 @@ from bbrt.compiler.primitives import views
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 
 TENSORFLOW_END = 10**9  # what tf2onnx writes for the end of an axis
+INT32_END = 2**31 - 1  # as an end, ONNX Runtime takes this for the whole of an axis, however long
 FAR = 2**48  # beyond any axis, and small enough that sums of bounds cannot overflow
 
 
 def _position(bound: Dim, size: Dim) -> Dim:
     """A bound counted from the start. Exporters write the largest or smallest integer for "as far as it goes"."""
-    if isinstance(bound, int) and abs(bound) >= dims.MAX_AXIS:
+    if (
+        isinstance(bound, int)
+        and abs(bound) >= dims.MAX_AXIS
+        and (abs(bound) >= FAR or dims.is_at_most(size, abs(bound)))
+    ):
         return size if bound > 0 else -1
     if bound == TENSORFLOW_END and isinstance(size, dims.Formula):
         require(dims.at_most(size, bound), "an axis of {0} is longer than the exporter's bound for its end", size)
@@ -30,8 +35,9 @@ def _position(bound: Dim, size: Dim) -> Dim:
 def slice_range(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     size = x.shape[axis]
     require(dims.select(step, 1, 0), "a step must not be zero")
-    step = dims.maximum(dims.minimum(step, dims.MAX_AXIS), -dims.MAX_AXIS)
-    start, end = dims.maximum(_position(start, size), 0), _position(end, size)
+    longest = dims.maximum(size, dims.MAX_AXIS)  # a reshaped axis can be longer than an input's
+    step = dims.maximum(dims.minimum(step, longest), -longest)
+    start, end = dims.maximum(_position(start, size), 0), size if end == INT32_END else _position(end, size)
     forward = dims.maximum(dims.ceiling_divide(dims.minimum(end, size) - start, dims.maximum(step, 1)), 0)
     if dims.is_at_most(1, step):
         return views.slice_axis(x, axis, start, forward, step)
@@ -53,7 +59,7 @@ def Slice(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps
     require(all(len(each) == count for each in (places, *columns)), "starts, ends, axes and steps differ in length")
     if axes and not all(isinstance(place, int) for place in places):
         chosen_axes(axes, x.rank)
-        for index, whole in enumerate((0, dims.MAX_AXIS, 1)):
+        for index, whole in enumerate((0, FAR, 1)):
             spread: list[Dim] = [whole] * x.rank
             for place, entry in zip(places, columns[index]):
                 spread = [dims.select(place % x.rank - axis, old, entry) for axis, old in enumerate(spread)]
