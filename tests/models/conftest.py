@@ -5,6 +5,11 @@ from benchmarks.comparison import TOLERANCE, difference
 from benchmarks.runtimes import Settings, open_onnxruntime
 
 
+def pytest_ignore_collect(config):
+    """These import the `models` extra. Where they are asked for, a missing package is an error and not a skip."""
+    return "not models" in config.option.markexpr or None
+
+
 @pytest.fixture
 def check_model(tmp_path):
     """Compares a model file with ONNX Runtime, from .onnx and from .bbrt. `-rP` shows the largest differences."""

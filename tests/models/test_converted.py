@@ -1,32 +1,24 @@
-"""Models as scikit-learn, LightGBM and XGBoost fit them and their converters write them, against ONNX Runtime.
+"""Models as scikit-learn, LightGBM and XGBoost fit them and their converters write them, against ONNX Runtime."""
 
-These need the `bench` extra, so they run only when BBRT_TEST_CONVERTERS is set.
-"""
-
-import os
 import pickle
 
-import numpy as np
-import pytest
-from onnx_cases import assert_matches
-from support import peer
-
-import bbrt
-
-if not os.environ.get("BBRT_TEST_CONVERTERS"):
-    pytest.skip("set BBRT_TEST_CONVERTERS=1 to fit and convert real models", allow_module_level=True)
-
 import lightgbm
+import numpy as np
 import onnxmltools
+import pytest
 import xgboost
+from onnx_cases import assert_matches
 from skl2onnx import convert_sklearn, to_onnx
 from skl2onnx.common import data_types as types
 from sklearn import compose, decomposition, ensemble, impute, linear_model, naive_bayes, neighbors, neural_network, svm
 from sklearn import preprocessing as prepare
 from sklearn.feature_extraction import DictVectorizer, text
 from sklearn.pipeline import make_pipeline
+from support import peer
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+import bbrt
+
+pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((300, 6), np.float32)
 SCORE = X[:, 0] + X[:, 1] * X[:, 2] + RANDOM.standard_normal(300) / 3

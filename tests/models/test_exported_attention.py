@@ -1,16 +1,11 @@
-"""Small transformers from both of PyTorch's exporters, and after ONNX Runtime's optimizer.
-
-Exporting takes minutes and needs the `bench` extra, so these run only with BBRT_TEST_CONVERTERS=1.
-"""
-
-import os
+"""Small transformers from both of PyTorch's exporters, and after ONNX Runtime's optimizer."""
 
 import numpy as np
 import onnx
 import pytest
 from support import check, kernels_of
 
-pytestmark = pytest.mark.skipif(not os.environ.get("BBRT_TEST_CONVERTERS"), reason="set BBRT_TEST_CONVERTERS=1")
+pytestmark = pytest.mark.models
 
 SIZES = {"vocab_size": 50, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
 CONFIGURATIONS = {

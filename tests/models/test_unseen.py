@@ -126,8 +126,16 @@ ARCHITECTURES = [
 ]
 
 
-@pytest.mark.parametrize("exporter", ["tracing", "dynamo"])
-@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda architecture: architecture.build.__name__)
+def exports():
+    """Dynamo is much the slower exporter, so CI gives it only one network of images and one of text."""
+    for architecture in ARCHITECTURES:
+        name = architecture.build.__name__
+        yield pytest.param(architecture, "tracing", id=f"{name}-tracing")
+        marks = () if architecture.build in (vit, whisper_decoder) else pytest.mark.slow
+        yield pytest.param(architecture, "dynamo", id=f"{name}-dynamo", marks=marks)
+
+
+@pytest.mark.parametrize(("architecture", "exporter"), list(exports()))
 def test_exported(architecture, exporter, check_model, monkeypatch):
     build, open_axes, outputs, all_feeds = architecture
     monkeypatch.setenv("TRANSFORMERS_DISABLE_TORCH_CHECK", "1")  # its assertions on tensors cannot be exported
@@ -142,6 +150,7 @@ def test_exported(architecture, exporter, check_model, monkeypatch):
     check_model(cached(write, f"{build.__name__}_by_{exporter}")(), all_feeds)
 
 
+@pytest.mark.slow
 def test_kokoro(check_model, tmp_path):
     """Its vocoder takes the phase of bins that hold only rounding noise, so even ONNX Runtime's own optimisation levels
     give different waves. It is compared up to the pitch that drives the vocoder, and then from the same phases on.
