@@ -1,39 +1,55 @@
 """Writes docs/operators.md from the registry: `python -m docs.generate_operators`."""
 
-import inspect
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType
-from typing import Any
 
 import onnx
 
-from bbrt.compiler.frontend.lower import MAX_FORKS, apply_operator
-from bbrt.compiler.frontend.ops.standard.casts import Cast
 from bbrt.compiler.frontend.registry import operators
 from bbrt.compiler.frontend.schemas import OPSETS, has_function_body
-from bbrt.compiler.ir.building import Primitive
 from bbrt.compiler.ir.graph import Operation
-from bbrt.compiler.primitives.kernels import host
+from bbrt.program import Program
 from bbrt.roles import operators as roles
 
 PAGE = Path(__file__).with_name("operators.md")
-ON_STRINGS = "on strings"
+ALWAYS = "always"
 UNLESS_FOLLOWED = "unless the items are known when compiling"
-SOMETIMES_HOST = {
-    "Cast": "on strings, as is CastLike",
-    "NonZero": "on strings and complex numbers",
-    "If": "when the rank of a model's output depends on it",
-    "STFT": "unless the signal is real, and its frames have a fixed step and a fixed length of up to 64",
-    "LabelEncoder": "on string keys",
-    "CategoryMapper": "on string keys",
-    "OneHotEncoder": ON_STRINGS,
-    "ConcatFromSequence": UNLESS_FOLLOWED,
-    "SplitToSequence": UNLESS_FOLLOWED,
-    **{f"Sequence{name}": UNLESS_FOLLOWED for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")},
+# When each operator calls Python. The conformance tests, and those of com.microsoft, hold every program to this.
+HOST_CASES = {
+    ALWAYS: "CastMap Det DFT DictVectorizer DynamicTimeWarping ImageDecoder Inverse MelWeightMatrix Optional "
+    "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer Tokenizer Unique ZipMap",
+    "on strings": "Cast CastLike OneHotEncoder",
+    "on string keys": "CategoryMapper LabelEncoder",
+    "on strings and complex numbers": "NonZero",
+    "when it adds or multiplies complex numbers": "ScatterElements ScatterND",
+    "on optionals": "OptionalGetElement OptionalHasElement",
+    "when it is bound to a Python function": "Slot",
+    "when the rank of a model's output depends on it": "If",
+    "unless the signal is real, and its frames have a fixed step and a fixed length of up to 64": "STFT",
+    UNLESS_FOLLOWED: "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert "
+    "SequenceLength SequenceMap SplitToSequence",
 }
-INTRODUCTION = f"""# Operators
+HOST = {name: case for case, names in HOST_CASES.items() for name in names.split()}
+# What ONNX Runtime runs on a CPU and bbrt refuses, by the reason. A test compares this with its kernel registry.
+REFUSED = {
+    "They hold a whole loop of generation. Export the decoder alone.": (
+        "BeamSearch GreedySearch Sampling WhisperBeamSearch"
+    ),
+    "Models for a CPU use GroupQueryAttention, LinearAttention and CausalConvWithState instead.": (
+        "GatedDeltaNet SparseAttention VarlenCausalConvWithState"
+    ),
+    "Not written yet.": (
+        "AttnLSTM BifurcationDetector GatherPacked MatMulBnb4 MatMulFpQ4 MaxpoolWithMask MoE MoEGroupRouter "
+        "MurmurHash3 NGramHashMapping QMoE VarlenNGramHashMapping WordConvEmbedding"
+    ),
+    "It takes a sparse tensor.": "SparseToDenseMatMul",
+}
+BLOCKED_LAYOUT = """## com.microsoft.nchwc
+
+Not supported. At `ORT_ENABLE_ALL`, ONNX Runtime saves convolutions with their weights ordered for the vectors of one
+CPU, and the file does not say which. Use the model that it started from, or save at `ORT_ENABLE_EXTENDED`.
+"""
+INTRODUCTION = """# Operators
 
 `python -m docs.generate_operators` writes this page from the registry. `bbrt check net.onnx` lists what a model uses
 that is not supported.
@@ -53,33 +69,19 @@ specification does not say. `tests/conformance/remaining.toml` gives each with i
 | Subject | Behaviour |
 |---|---|
 | Inputs of undeclared rank | The model is compiled on the first call with each combination of ranks. `save`, `stream` and pickling need `shapes=`. For a sequence or an optional, `shapes=` gives the rank of the tensors inside. |
-| If, with arms of different rank | What follows is compiled once for each arm, at up to {MAX_FORKS} such forks. An arm that does not suit what follows is an error only when it is taken. |
+| If, with arms of different rank | An arm that does not suit what follows is an error only when it is taken. |
 | Loop and Scan | A carried value may change its sizes. Only the first iteration of a Loop may change its rank, and that iteration must then run. |
 | Sequences | One may hold tensors of different ranks, but is then read only where the items and the position are known when compiling. Inserting at the end and erasing at either end take constant time. |
-| Regular expressions | RE2's syntax, in time linear in the text. `\\p` takes general categories such as `\\p{{Lu}}`, but not scripts such as `\\p{{Greek}}`. |
+| Regular expressions | RE2's syntax, in time linear in the text. `\\p` takes general categories such as `\\p{Lu}`, but not scripts such as `\\p{Greek}`. |
 | Cast to strings | Floats are written without an exponent, in the fewest digits that read back as the same number. |
 | Trees | Features and thresholds are compared exactly, whatever their precisions, and weights are summed in float64. Integer features become float64. |
 | Linear models and SVMs | They compute in float32, like their weights and outputs. |
 """  # noqa: E501
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
-
-
-def reaches_host(function: Any) -> bool:
-    """Whether an operator's function, or anything of the compiler's that it names, builds a host instruction."""
-    seen, pending = {apply_operator, Cast} - {function}, [function]  # other operators cast numbers only
-    while pending:
-        current = pending.pop()
-        current = current.implementation if isinstance(current, Primitive) else current
-        if inspect.isfunction(current) and current.__module__.startswith("bbrt.compiler") and current not in seen:
-            seen.add(current)
-            pending += [current.__globals__.get(name) for name in _names_in(current.__code__)]
-    return host in seen
+def is_marked_truly(name: str, program: Program) -> bool:
+    """Whether the page is right about a program that was compiled from one operator."""
+    return name in HOST if program.host_calls else HOST.get(name) != ALWAYS
 
 
 def _wrapped(names: list[str]) -> str:
@@ -94,16 +96,21 @@ def _section(domain: str) -> list[str]:
     native, hosted, missing = [], [], []
     for name in sorted(specified | registered.keys(), key=str.lower):
         if name in registered:
-            (hosted if reaches_host(registered[name].function) else native).append(name)
+            (hosted if name in HOST else native).append(name)
         elif has_function_body(Operation(domain, name, OPSETS[domain])):
             native.append(f"{name}†")
         else:
             missing.append(name)
     lines = [f"## {domain or 'The default domain'}\n", _wrapped(native)]
     if hosted:
-        rows = [f"| {name} | {SOMETIMES_HOST.get(name, 'always')} |" for name in hosted]
+        rows = [f"| {name} | {HOST[name]} |" for name in hosted]
         lines.append("\n".join(["| Operator | Host |", "|---|---|", *rows, ""]))
-    return lines + ([f"Not supported: {_wrapped(missing)}"] if missing else [])
+    if missing:
+        lines.append(f"Not supported: {_wrapped(missing)}")
+    if domain == "com.microsoft":
+        rows = [f"| {', '.join(names.split())} | {reason} |" for reason, names in REFUSED.items()]
+        lines += ["\n".join(["| Not supported | Why |", "|---|---|", *rows, ""]), BLOCKED_LAYOUT]
+    return lines
 
 
 def page() -> str:

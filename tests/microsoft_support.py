@@ -8,6 +8,8 @@ from onnxruntime import OrtValue
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 from support import check, kernels_of, session, single
 
+from docs.generate_operators import is_marked_truly
+
 DOMAIN = "com.microsoft"
 
 
@@ -41,6 +43,7 @@ def compare(name, inputs, unused=(), tolerance=1e-5, **options):
             node.output[index] = ""
             del model.graph.output[index]
         compiled = check(model, feed, tolerance=tolerance)
+        assert is_marked_truly(name, compiled.program), "correct docs/generate_operators.py"
     return kernels_of(compiled)
 
 

@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnx import helper
@@ -10,14 +7,6 @@ import bbrt
 import bbrt.backend
 
 X = np.float32([1, -2])
-
-
-def test_the_page_of_operators_is_current():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "generate_operators.py"))
-    page = script["PAGE"].read_text(encoding="utf-8")
-    assert page == script["page"](), "run `python -m docs.generate_operators`"
-    assert "| ZipMap | always |" in page and "| Scan |" not in page
-    assert [name for name in script["SOMETIMES_HOST"] if f"| {name} |" not in page] == []
 
 
 @pytest.mark.parametrize("inputs", [X, [X], (X,), {"x": X}])

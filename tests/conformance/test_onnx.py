@@ -11,6 +11,7 @@ from onnx_cases import assert_matches
 import bbrt
 import bbrt.backend
 from bbrt.loading.deferred import DeferredModel
+from docs.generate_operators import is_marked_truly
 
 REMAINING = tomllib.loads(Path(__file__).with_name("remaining.toml").read_text())
 
@@ -34,4 +35,7 @@ def test_case(case_name, case, request, tmp_path_factory):
         prepared = prepare(shapes=shapes)
     path = tmp_path_factory.getbasetemp() / "case.bbrt"
     prepared.model.save(path)
-    check(bbrt.backend.BackendRep(bbrt.load(path)), case)
+    loaded = bbrt.load(path)
+    check(bbrt.backend.BackendRep(loaded), case)
+    if len(model.graph.node) == 1 and not any(attribute.g.node for attribute in model.graph.node[0].attribute):
+        assert is_marked_truly(model.graph.node[0].op_type, loaded.program), "correct docs/generate_operators.py"

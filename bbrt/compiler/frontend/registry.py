@@ -25,7 +25,8 @@ class Operator:
         self.inputs = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self.keywords = frozenset(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
         self.attributes = self.keywords - INJECTED
-        named = {*self.inputs, *self.attributes}
+        # An input that may be left out has no default if a required one follows it, so its annotation says so.
+        named = {*self.inputs, *self.attributes} - {each.name for each in parameters if "None" in str(each.annotation)}
         self.required = frozenset(each.name for each in parameters if each.name in named and each.default is each.empty)
         self.takes_any_inputs = any(each.kind == each.VAR_POSITIONAL for each in parameters)
         self.takes_any_attributes = any(each.kind == each.VAR_KEYWORD for each in parameters)

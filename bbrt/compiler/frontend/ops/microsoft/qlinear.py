@@ -105,9 +105,16 @@ def QLinearSoftmax(
 
 @microsoft
 def QLinearAveragePool(
-    x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None, **attributes: Any
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    channels_last: int = 0,
+    **attributes: Any,
 ) -> Value:
-    return _unary("AveragePool", x, x_scale, x_zero, scale, zero, **attributes)
+    return _unary("AveragePool", x, x_scale, x_zero, scale, zero, channels_last=channels_last, **attributes)
 
 
 @microsoft

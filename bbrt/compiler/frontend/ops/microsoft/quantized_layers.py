@@ -36,7 +36,9 @@ def QAttention(
 
 
 @operator(domain="com.microsoft")
-def QEmbedLayerNormalization(ids: Value, segment_ids: Value | None, *inputs: Any, **attributes: Any) -> list[Value]:
+def QEmbedLayerNormalization(
+    ids: Value, segment_ids: Value | None = None, *inputs: Any, **attributes: Any
+) -> list[Value]:
     """Then come five tables (words, positions, segments, gamma, beta), the mask, five scales and five zeros."""
     require(len(inputs) == 16, "expected 18 inputs, found {0}", len(inputs) + 2)
     tables = [table and DequantizeLinear(table, *rest) for table, *rest in zip(inputs[:5], inputs[6:11], inputs[11:])]

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import peer, single
+from support import check, peer, single
 
 import bbrt
 
@@ -46,6 +46,11 @@ def test_qlinear_operators_agree_to_one_level(name, operands, attributes, dtype)
     # ONNX Runtime orders its arithmetic differently, which can tip a value that is near a tie.
     assert np.abs(found.astype(int) - expected).max() <= 1
     assert np.mean(found != expected) < 0.05
+
+
+@pytest.mark.parametrize("name", ["QLinearSigmoid", "QLinearLeakyRelu"])
+def test_zero_points_may_be_left_out(name):
+    check(*single(name, [np.int8([30, -120]), SCALE, None, OTHER_SCALE], domain="com.microsoft"))
 
 
 def test_reduce_mean():
