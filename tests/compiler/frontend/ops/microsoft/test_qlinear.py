@@ -50,7 +50,9 @@ def test_qlinear_operators_agree_to_one_level(name, operands, attributes, dtype)
 
 @pytest.mark.parametrize("name", ["QLinearSigmoid", "QLinearLeakyRelu"])
 def test_zero_points_may_be_left_out(name):
-    check(*single(name, [np.int8([30, -120]), SCALE, None, OTHER_SCALE], domain="com.microsoft"))
+    x, zero = np.int8([30, -120]), np.int8(0)
+    expected = peer(*single(name, [x, SCALE, zero, OTHER_SCALE, zero], domain="com.microsoft"))
+    check(*single(name, [x, SCALE, None, OTHER_SCALE], domain="com.microsoft"), expected=expected)
 
 
 def test_reduce_mean():
