@@ -18,7 +18,7 @@ UNLESS_FOLLOWED = "unless the items are known when compiling"
 HOST_CASES = {
     ALWAYS: "CastMap Det DFT DictVectorizer DynamicTimeWarping ImageDecoder Inverse MelWeightMatrix Optional "
     "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer Tokenizer Unique ZipMap",
-    "on strings": "Cast CastLike OneHotEncoder",
+    "on strings": "Cast CastLike MurmurHash3 OneHotEncoder",
     "on string keys": "CategoryMapper LabelEncoder",
     "on strings and complex numbers": "NonZero",
     "when it adds or multiplies complex numbers": "ScatterElements ScatterND",
@@ -35,12 +35,14 @@ REFUSED = {
     "They hold a whole loop of generation. Export the decoder alone.": (
         "BeamSearch GreedySearch Sampling WhisperBeamSearch"
     ),
-    "Models for a CPU use GroupQueryAttention, LinearAttention and CausalConvWithState instead.": (
-        "GatedDeltaNet SparseAttention VarlenCausalConvWithState"
+    "The onnxruntime-genai builder writes them, or their kind, only for a GPU.": (
+        "GatedDeltaNet VarlenCausalConvWithState VarlenNGramHashMapping"
     ),
-    "Not written yet.": (
-        "AttnLSTM BifurcationDetector GatherPacked MatMulBnb4 MatMulFpQ4 MaxpoolWithMask MoE MoEGroupRouter "
-        "MurmurHash3 NGramHashMapping QMoE VarlenNGramHashMapping WordConvEmbedding"
+    "Its models also need MatMulPacked, which ONNX Runtime does not run on a CPU.": "GatherPacked",
+    "MatMulNBits replaced it.": "MatMulFpQ4",
+    "Not written yet.": "MatMulBnb4 MoE MoEGroupRouter QMoE",
+    "They serve single models, and the common converters do not write them.": (
+        "AttnLSTM BifurcationDetector MaxpoolWithMask WordConvEmbedding"
     ),
     "It takes a sparse tensor.": "SparseToDenseMatMul",
 }

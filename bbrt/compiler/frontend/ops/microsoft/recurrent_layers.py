@@ -10,9 +10,10 @@ from bbrt.compiler.frontend.ops.standard.activations import Softplus, Swish
 from bbrt.compiler.frontend.ops.standard.convolution import Conv
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.checks import require, require_choice, same_shape
+from bbrt.compiler.ir.checks import fixed_size, require, require_choice, same_shape
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.ir.guards import decide
 from bbrt.compiler.primitives import views
 from bbrt.compiler.primitives.attention import divided, merge_heads, split_heads
 from bbrt.compiler.primitives.attention_scores import repeat_heads
@@ -49,9 +50,8 @@ def LinearAttention(
     require(state_window == 0, "state_window must be 0, as in ONNX Runtime on a CPU")
     require_choice("update_rule", update_rule, UPDATE_RULES)
     require(query.rank == key.rank == 3, "expected [batch, tokens, hidden size], found {0} and {1}", query, key)
-    key_heads = key.shape[2] // dims.maximum(divided(query.shape[2], q_num_heads, "a hidden size"), 1)
-    if not isinstance(key_heads, int):
-        key_heads = kv_num_heads
+    depth = dims.maximum(divided(query.shape[2], q_num_heads, "a hidden size"), 1)
+    key_heads = decide(key.shape[2] // depth, "the number of key heads", guess=min(q_num_heads, kv_num_heads))
     if q_num_heads < kv_num_heads:
         shared = math.lcm(q_num_heads, key_heads)
         query, key = _with_heads(query, q_num_heads, shared), _with_heads(key, key_heads, shared)
@@ -104,10 +104,7 @@ def CausalConvWithState(
     signal = whole
     if channels_last:
         signal = views.channels_first(reshape(whole, (*whole.shape[:2], dims.product(whole.shape[2:]))))
-    channels = weight.shape[0]
-    if not isinstance(channels, int):
-        raise ModelError(f"the weights {weight} need a fixed number of channels")
-    y = Conv(signal, weight, bias, dilations=[dilation], group=channels)
+    y = Conv(signal, weight, bias, dilations=[dilation], group=fixed_size(weight.shape[0], "the number of channels"))
     y = y if activation == "none" else Swish(y, alpha=1.0)
     y = reshape(views.channels_last(y) if channels_last else y, x.shape)
     return [y, slice_axis(whole, time, x.shape[time], history)]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from microsoft_support import compare, integers, microsoft
+from microsoft_support import compare, integers, microsoft, peer_in_place
 from support import assert_close, check, normal, peer, session
 
 import bbrt
@@ -131,3 +131,17 @@ def test_normalised_queries_and_keys():
     expected = peer(*microsoft("GroupQueryAttention", inputs, do_rotary=1, **HEADS))
     inputs, epsilons = [q, k, *others, *[None] * 5, *weights], {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.1}
     check(*microsoft("GroupQueryAttention", inputs, do_rotary=1, **epsilons, **HEADS), expected=expected)
+
+
+def test_sparse_attention():
+    row_starts = integers([0, 1, 3, 5, 8], [0, 1, 3, 6, 9])
+    columns = integers([0, 0, 1, 1, 2, 1, 2, 3, -1], [0, 0, 1, 0, 1, 2, 0, 2, 3])
+    caches, attributes = list(np.zeros((2, 1, 2, 64, 16), np.float32)), {"sparse_block_size": 16, "do_rotary": 1}
+    for tokens, total in [(47, 47), (1, 48), (1, 49), (1, 50)]:
+        inputs = [*projections(1, tokens, total), *caches, row_starts, columns, np.int32(total), integers(total)]
+        model, feed = microsoft(
+            "SparseAttention", [*inputs, *normal(2, 64, 8)], constants=[5, 6], **HEADS, **attributes
+        )
+        expected = peer_in_place(model, feed, ["x3", "x4"])
+        check(model, feed, expected=expected)
+        caches = expected[1:]
