@@ -12,8 +12,6 @@ import argparse
 import bbrt
 from bbrt.cli.options import add_shapes, load, load_options
 from bbrt.loading import verify
-from bbrt.runtime.file import is_bbrt
-from bbrt.runtime.mapping import map_file
 from bbrt.terminal import progress, show
 
 
@@ -22,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    if is_bbrt(map_file(options.model)):
-        with progress(f"verifying {options.model}"):
-            verify(options.model)
+    with progress(f"verifying {options.model}"):
+        is_saved = verify(options.model)
+    if is_saved:
         model = load(options)
         show(f"{options.model}: ok; its checksums match")
     else:

@@ -9,8 +9,9 @@ import numpy as np
 from bbrt.errors import ModelError
 from bbrt.loading.model import Model
 from bbrt.loading.recompiling import DEFAULTS, needing_compiler, saved_options
-from bbrt.runtime.file import File, is_bbrt
-from bbrt.runtime.mapping import map_file
+from bbrt.loading.store import find_store, open_shared
+from bbrt.runtime.file import MAGIC, File, is_bbrt
+from bbrt.runtime.mapping import OpenFile, Snapshots
 from bbrt.runtime.options import compiler_options, thread_count, whole_number
 
 Shapes = Mapping[str, Sequence[int | str | None]]
@@ -55,28 +56,28 @@ def compile(
     return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=False)
 
 
-def verify(source: Any) -> None:
-    """Checks every byte of a .bbrt against its checksums. `load` checks the weights of small files only."""
-    saved = _open_file(source)
-    if saved is None:
-        raise ModelError("only a .bbrt file has checksums to verify")
-    saved.verify()
+def verify(source: Any) -> bool:
+    """Whether this is a .bbrt. If so, it checks the file itself, where `load` may check the cache's copy of it."""
+    return _open_file(source, may_cache=False) is not None
 
 
 def _path_of(source: Any) -> str | None:
     return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _open_file(source: Any) -> File | None:
+def _open_file(source: Any, may_cache: bool) -> File | None:
     if isinstance(source, File):
         return source
     if (path := _path_of(source)) is not None:
-        data, name = map_file(path), repr(path)
-    elif isinstance(source, bytes | bytearray | memoryview):
-        data, name = np.frombuffer(bytes(source), np.uint8), "the model"
-    else:
-        return None
-    return File(data, name) if is_bbrt(data) else None
+        with OpenFile(path) as file:
+            if not is_bbrt(file.start(len(MAGIC))):
+                return None
+            if may_cache:
+                return open_shared(file, lambda data: File(data, repr(path)))
+            return File(file.contents(), repr(path))
+    if isinstance(source, bytes | bytearray | memoryview) and is_bbrt(data := np.frombuffer(bytes(source), np.uint8)):
+        return File(data, "the model")
+    return None
 
 
 def _open(
@@ -84,7 +85,7 @@ def _open(
 ) -> Model:
     if not isinstance(bind := {} if bind is None else bind, Mapping):
         raise ModelError(f"bind maps the names of slots to what fills them; found a {type(bind).__name__}")
-    saved = _open_file(source)
+    saved = _open_file(source, may_cache=reuse)
     if reuse and saved and saved.is_current and (not given or given.items() <= saved_options(saved).items()):
         return Model(saved.program(), threads, max_memory, saved.graph, bind)
     thread_count(threads)  # a mistake in these should not wait for the compile
@@ -97,11 +98,11 @@ def _open(
             "%s was compiled for other kernels, so its graph is compiled again; `bbrt compile` updates it", saved.name
         )
     options = (saved_options(saved) if saved else DEFAULTS) | given
-    path, entry = _path_of(source), None
-    if reuse and path is not None and not bind:
+    path, entry, snapshots = _path_of(source), None, Snapshots()
+    if reuse and path is not None and not bind and (store := find_store()):
         from bbrt.loading.cache import Entry
 
-        entry = Entry(path, options)
+        entry = Entry(store, saved or path, options, snapshots)
         if found := entry.find():
             return Model(found.program(), threads, max_memory, found.graph)
     if saved:
@@ -111,12 +112,10 @@ def _open(
     with needing_compiler(need):
         from bbrt.compiler.saving import saved_graph
 
-    graph = saved_graph.recover(saved) if saved else saved_graph.read_model(source)
+    graph = saved_graph.recover(saved) if saved else saved_graph.read_model(source, snapshots)
     graph = saved_graph.fill_slots(graph, bind)
-    if entry:
-        entry.depend_on(graph.data_files)
     program, kept = saved_graph.compile_with_graph(graph, options)
-    if entry and (stored := entry.store(program, kept)):
+    if entry and (stored := entry.store(program, kept, graph.data_files)):
         return Model(stored.program(), threads, max_memory, stored.graph)
     program, kept = saved_graph.detach(graph, program, kept, may_use_disk=path is not None)
     return Model(program, threads, max_memory, kept, bind)

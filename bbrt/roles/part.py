@@ -11,12 +11,13 @@ import numpy as np
 from bbrt.errors import InputError, ModelError, RunError
 from bbrt.loading import compile, load
 from bbrt.loading.model import Model
+from bbrt.loading.store import open_shared
 from bbrt.program import describe_tensor
 from bbrt.roles.envelope import PART
 from bbrt.roles.messages import Codec
 from bbrt.roles.plan import MESSAGE, Channel, Plan, Trigger
 from bbrt.runtime import file
-from bbrt.runtime.mapping import map_file
+from bbrt.runtime.mapping import OpenFile
 
 
 def unbound(*arguments: Any, **keywords: Any) -> None:
@@ -61,7 +62,8 @@ class Part:
     def load(cls, source: str | os.PathLike[str] | bytes) -> Part:
         """From a file that `save` wrote, or its bytes."""
         if isinstance(source, str | os.PathLike):
-            return cls(map_file(os.fsdecode(source)), repr(os.fsdecode(source)))
+            with OpenFile(os.fsdecode(source)) as opened:
+                return open_shared(opened, lambda data: cls(data, repr(opened.path)))
         if not isinstance(source, bytes | bytearray | memoryview):
             raise InputError(f"expected a part, or the path or bytes of one; found a {type(source).__name__}")
         return cls(file.join([bytes(source)]))

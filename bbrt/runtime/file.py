@@ -3,8 +3,7 @@
 import os
 import stat
 import struct
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -13,13 +12,13 @@ import numpy as np
 
 from bbrt._manifest import FINGERPRINT
 from bbrt.errors import Error, InputError, ModelError
+from bbrt.kernels.base.checksum import crc32
 from bbrt.program import ELEMENT_NAMES, OBJECT, Port, Program
 from bbrt.runtime.encoding import decode, encode
+from bbrt.runtime.mapping import ALIGNMENT, aligned_bytes, passing_through
 
 MAGIC = b"\x89BBRT\r\n\x1a"
 VERSION = 1
-ALIGNMENT = 64
-VERIFIED_BYTES = 1 << 18  # up to this size, checking the whole file costs too little to leave out
 
 # Magic, front checksum, back checksum, version, counts of constants and originals, fingerprint, and where the program,
 # the graph and the file end. The front checksum covers what follows it, up to the program's end; the back, the rest.
@@ -29,12 +28,26 @@ _FRONT_START = 12
 Buffer = bytes | np.ndarray
 
 
+class Seal:
+    """The part of a file that holds its weights and graph, and the checksum that it came with."""
+
+    def __init__(self, constants: np.ndarray, originals: np.ndarray, expected: int, name: str) -> None:
+        self._constants, self._originals, self._expected, self._name = constants, originals, expected, name
+
+    def verify(self) -> None:
+        if checksum(passing_through(self._originals), crc32(self._constants)) != self._expected:
+            raise ModelError(f"{self._name} is damaged: the checksum of its weights and graph is wrong")
+
+
 class SavedGraph:
     """What a program was compiled from. Running never touches it, and only the compiler can read it."""
 
-    def __init__(self, description: Buffer = b"", originals: Sequence[np.ndarray] = ()) -> None:
+    def __init__(
+        self, description: Buffer = b"", originals: Sequence[np.ndarray] = (), seal: Seal | None = None
+    ) -> None:
         self.description = bytes_of(description)
         self.originals = list(originals)  # the tensors that cannot be rebuilt from the program's constants
+        self.seal = seal  # of the file that these and the constants lie in
 
 
 def bytes_of(data: Buffer) -> np.ndarray:
@@ -45,21 +58,23 @@ def is_bbrt(data: np.ndarray) -> bool:
     return data[:5].tobytes() == MAGIC[:5]  # the rest shows whether line endings were converted
 
 
-def aligned_bytes(size: int) -> np.ndarray:
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -block.__array_interface__["data"][0] % ALIGNMENT
-    return block[start : start + size]
-
-
-def checksum(pieces: Iterable[Any]) -> int:
-    value = 0
+def streamed(pieces: Iterable[Buffer]) -> Iterator[np.ndarray]:
+    """The same bytes, for reading once: what comes from a mapped file does not pile up in this process."""
     for piece in pieces:
-        value = zlib.crc32(piece, value) if len(piece) else value
+        yield from passing_through(bytes_of(piece))
+
+
+def checksum(pieces: Iterable[Buffer], value: int = 0) -> int:
+    """CRC-32, continued from `value`."""
+    for piece in pieces:
+        value = crc32(bytes_of(piece), value)
     return value
 
 
 def serialize(program: Program, graph: SavedGraph) -> list[Buffer]:
     """The file, in pieces that refer to the weights where they are."""
+    if graph.seal:
+        graph.seal.verify()  # or damage since the load would get a new checksum
     fields = encode({name: value for name, value in program._asdict().items() if name != "constants"})
     blocks = [bytes_of(array) for array in (*program.constants, *graph.originals)]
     program_end = HEADER.size + 16 * len(blocks) + len(fields)
@@ -72,7 +87,7 @@ def serialize(program: Program, graph: SavedGraph) -> list[Buffer]:
         extents += [end + padding, len(block)]
         end += padding + len(block)
     counts = len(program.constants), len(graph.originals)
-    header = HEADER.pack(MAGIC, 0, checksum(back), VERSION, *counts, FINGERPRINT, program_end, graph_end, end)
+    header = HEADER.pack(MAGIC, 0, checksum(streamed(back)), VERSION, *counts, FINGERPRINT, program_end, graph_end, end)
     front = [header[_FRONT_START:], np.array(extents, "<u8").tobytes(), fields]
     return [MAGIC, struct.pack("<I", checksum(front)), *front, *back]
 
@@ -82,26 +97,26 @@ def join(pieces: Sequence[Buffer]) -> np.ndarray:
     return np.concatenate(arrays, out=aligned_bytes(sum(map(len, arrays))))
 
 
-def write(path: str, pieces: Iterable[Any], mode: int = 0o666) -> None:
-    """Writes under another name and renames, so that the old file stays whole for whoever has it mapped."""
+def write(path: str, pieces: Iterable[Buffer]) -> None:
+    """Writes under another name and renames, so that there is a whole file at every moment."""
     path = os.path.realpath(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError("it is not a regular file")
     temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.partial")
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "wb") as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            file.writelines(pieces)
+            file.writelines(bytes_of(piece).data for piece in pieces)
             file.flush()
-            os.fsync(file.fileno())  # loading does not check the weights, so they must be on disk before the name is
+            os.fsync(file.fileno())  # or a crash could leave the new name without its contents
         os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
 
 
-def save(path: Any, pieces: Iterable[Any]) -> None:
+def save(path: Any, pieces: Iterable[Buffer]) -> None:
     """`write`, for a path that a user gave."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected a path to save to, found {type(path).__name__}")
@@ -145,7 +160,7 @@ def _is_well_typed(program: Program) -> bool:
 
 
 class File:
-    """An opened .bbrt, whose weights are used in place. `name` is for messages."""
+    """A verified .bbrt, whose weights are used in place. `name` is for messages."""
 
     def __init__(self, data: np.ndarray, name: str) -> None:
         self.name = name
@@ -154,7 +169,7 @@ class File:
         if len(data) < HEADER.size:
             raise ModelError(f"{name} is truncated: it has {len(data)} bytes")
         header = HEADER.unpack_from(data.data)
-        magic, front, self._back_checksum, version, constants, originals, fingerprint = header[:7]
+        magic, front, back, version, constants, originals, fingerprint = header[:7]
         program_end, graph_end, size = header[7:]
         program_start = HEADER.size + 16 * (constants + originals)
         if magic != MAGIC:
@@ -169,25 +184,23 @@ class File:
             raise self.damaged("the checksum of its header and op list is wrong")
         if data.__array_interface__["data"][0] % ALIGNMENT:
             data = join([data])
-        blocks = []
+        blocks, constants_end = [], graph_end
         for start, length in data[HEADER.size : program_start].view("<u8").reshape(-1, 2).tolist():
             if start % ALIGNMENT or not graph_end <= start <= size - length:
                 raise self.damaged("a tensor lies outside it")
             blocks.append(data[start : start + length])
+            if len(blocks) == constants:
+                constants_end = start + length
+        seal = Seal(data[program_end:constants_end], data[constants_end:], back, name)
+        seal.verify()
+        self.data = data
         self.is_current = fingerprint == FINGERPRINT  # otherwise its op list is for other kernels
         self.constants = blocks[:constants]
-        self.graph = SavedGraph(data[program_end:graph_end], blocks[constants:])
-        self._fields, self._back = data[program_start:program_end], data[program_end:]
-        if size <= VERIFIED_BYTES:
-            self.verify()
+        self.graph = SavedGraph(data[program_end:graph_end], blocks[constants:], seal)
+        self._fields = data[program_start:program_end]
 
     def damaged(self, cause: object) -> ModelError:
         return ModelError(f"{self.name} is damaged: {cause}")
-
-    def verify(self) -> None:
-        """Checks the weights and the saved graph, which means reading the whole file."""
-        if checksum([self._back]) != self._back_checksum:
-            raise self.damaged("the checksum of its weights and graph is wrong")
 
     def program(self) -> Program:
         try:

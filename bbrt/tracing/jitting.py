@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from bbrt._forks import no_fork
 from bbrt.loading import compile
 from bbrt.loading.model import Model
 from bbrt.tracing.bundles import leaves, map_leaves, rebuild
@@ -31,7 +31,7 @@ class Jitted(Dispatcher):
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(is_tracing)
         functools.update_wrapper(self, function, updated=())
-        self.function, self.options, self.lock = function, options, threading.Lock()
+        self.function, self.options = function, options
         self.closed_over: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
         _jitted[id(self)] = self
 
@@ -47,7 +47,7 @@ class Jitted(Dispatcher):
             if type(part).__hash__ is None:
                 raise TraceError(f"jit takes NumPy arrays, bundles and hashable values; found a {type(part).__name__}")
         entry = self._compile(arguments, keywords)
-        with self.lock:
+        with no_fork:
             self.compiled[signature] = entry
             if len(self.compiled) > MAX_SIGNATURES:
                 del self.compiled[next(iter(self.compiled))]
@@ -76,7 +76,7 @@ def forget(array: np.ndarray) -> None:
     """Has each jitted function that took `array` as a constant traced again on its next call."""
     for reference in _jitted.valuerefs():
         if (jitted := reference()) is not None and jitted.closed_over.pop(id(array), None) is array:
-            with jitted.lock:
+            with no_fork:
                 jitted.compiled.clear()
 
 

@@ -59,14 +59,16 @@ def test_a_change_that_keeps_size_and_time_is_seen(tmp_path, compiles, external)
 def test_a_settled_file_is_hashed_once(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "SETTLED_NANOSECONDS", -(10**9))
     bbrt.load(path := write(tmp_path / "m.onnx", 3))
-    monkeypatch.delattr("hashlib.file_digest")
+    monkeypatch.delattr(cache, "shorten")
     assert bbrt.load(path)([0]) == 3
 
 
-def test_a_file_replaced_during_the_compile_is_not_stored(tmp_path, cache_folder, monkeypatch):
+def test_a_file_replaced_during_a_load_is_stored_under_what_was_compiled(tmp_path, monkeypatch):
     path, read_model = write(tmp_path / "m.onnx", 1), saved_graph.read_model
-    monkeypatch.setattr(saved_graph, "read_model", lambda _: read_model(write(tmp_path / "new", 2).replace(path)))
-    assert bbrt.load(path)([0]) == 2 and not entries(cache_folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(saved_graph, "read_model", lambda *given: write(path, 2) and read_model(*given))
+        assert bbrt.load(path)([0]) == 1
+    assert bbrt.load(path)([0]) == 2 and bbrt.load(write(path, 1))([0]) == 1
 
 
 def test_it_is_private(tmp_path, cache_folder, compiles):

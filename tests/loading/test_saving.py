@@ -163,9 +163,9 @@ def test_damage_is_named(saved, damage, cause):
         bbrt.load(saved)
 
 
-def test_large_weights_are_verified_on_request_and_before_a_recompile():
+def test_a_file_without_its_graph_is_verified_but_not_compiled():
     data = contents_of(bbrt.compile(sketch("int64[n] i", "y = Gather(w, i)", {"w": np.ones(99_999)})).program)
-    verify(data)
+    assert verify(data)
     with pytest.raises(bbrt.ModelError, match="checksum of its weights"):
         verify(data[:-1] + b"\0")
     with pytest.raises(bbrt.ModelError, match="without its graph"):

@@ -33,9 +33,9 @@ def run_with_prelude(code, *arguments):
 
 @pytest.mark.parametrize("body", ["y = MatMul(x, x)", "y = Det(x)"])
 def test_during_calls_into_blas(tmp_path, body):
-    bbrt.compile(sketch("double[n,12,12] x", body)).save(tmp_path / "m.bbrt")
+    bbrt.compile(sketch("double[n,4,4] x", body)).save(tmp_path / "m.bbrt")
     code = """
-        model, x, stop = bbrt.load(sys.argv[1], threads=1), np.random.default_rng(0).random((2000, 12, 12)), []
+        model, x, stop = bbrt.load(sys.argv[1], threads=1), np.random.default_rng(0).random((20000, 4, 4)), []
         expected = model(x[:2])
         def keep_running():
             while not stop:

@@ -21,7 +21,7 @@ from bbrt.compiler.frontend.messages import AttributeProto, ModelProto, TensorPr
 from bbrt.compiler.ir.elements import bit_width
 from bbrt.errors import ModelError, UnreadableModel
 from bbrt.program import ELEMENT_NAMES, MAX_RANK, dtype_of
-from bbrt.runtime.mapping import map_file
+from bbrt.runtime.mapping import Snapshots
 
 SMALLEST_BLOCK = 1024  # bytes; less is not worth a walk in Python
 MAX_DEPTH = 100  # of messages, as in protobuf's own parser; a subgraph takes three
@@ -218,8 +218,8 @@ def _is_within(path: str, folder: str) -> bool:
 class _Reader:
     """Rewrites serialized messages so that their tensors refer to blocks."""
 
-    def __init__(self, path: str | None) -> None:
-        self.path = path
+    def __init__(self, path: str | None, snapshots: Snapshots) -> None:
+        self.path, self.snapshots = path, snapshots
         self.blocks: list[np.ndarray] = []
         self.files: dict[str, np.ndarray] = {}
 
@@ -259,7 +259,7 @@ class _Reader:
         location = entries.get("location", "")
         try:
             if location not in self.files:
-                self.files[location] = map_file(self.locate(location))
+                self.files[location] = self.snapshots.read(self.locate(location))
             data = self.files[location]
             start = int(entries.get("offset", 0))
             end = start + (int(entries.get("length", 0)) or _raw_size(tensor))
@@ -308,17 +308,17 @@ def _lift_proto(reader: _Reader, proto: ModelProto) -> bytes:
     return rest + _delimited(proto.GRAPH_FIELD_NUMBER, b"".join(graph)) if proto.HasField("graph") else rest
 
 
-def read_model(source: Any) -> Source:
+def read_model(source: Any, snapshots: Snapshots | None = None) -> Source:
     """Reads a path, bytes or a ModelProto, which is left as it was. A `Source` is returned as it is."""
     if isinstance(source, Source):
         return source
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
-    name, reader = "the model" if path is None else repr(path), _Reader(path)
+    name, reader = "the model" if path is None else repr(path), _Reader(path, snapshots or Snapshots())
     try:
         if is_model(source):
             skeleton = _lift_proto(reader, source)
         elif path is not None or isinstance(source, bytes | bytearray | memoryview):
-            data = np.frombuffer(bytes(source), np.uint8) if path is None else map_file(path)
+            data = np.frombuffer(bytes(source), np.uint8) if path is None else reader.snapshots.read(path)
             _refuse_other_formats(data, name)
             skeleton = reader.lift(data.data, ModelProto.DESCRIPTOR)
         else:

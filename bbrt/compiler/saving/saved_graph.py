@@ -22,8 +22,8 @@ from bbrt.compiler.ir.copies import CopyLog, Extents, owner_of
 from bbrt.compiler.saving.recipes import follow, recipe
 from bbrt.program import Program
 from bbrt.runtime.encoding import decode, encode
-from bbrt.runtime.file import File, SavedGraph, bytes_of, join
-from bbrt.runtime.mapping import evict, map_open_file
+from bbrt.runtime.file import File, SavedGraph, bytes_of, join, streamed
+from bbrt.runtime.mapping import check_intact, evict, spill
 from bbrt.terminal import progress
 
 SPILLED_BYTES = 1 << 20  # from here up, originals wait for `save` in a temporary file and not in memory
@@ -71,25 +71,21 @@ def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program
     for number, block in enumerate(source.blocks):
         blocks.append(describe(number, block))
         evict(block)
+        check_intact(block)
     return program, SavedGraph(encode({"options": options, "graph": graph, "blocks": blocks}), originals)
 
 
 def _set_aside(originals: list[np.ndarray], may_use_disk: bool) -> list[np.ndarray]:
     ends = np.cumsum([len(block) for block in originals]).tolist()
     if may_use_disk and ends and ends[-1] >= SPILLED_BYTES:
-        import tempfile  # slow to import, and a model that is cached does not come here
-
-        with suppress(OSError), tempfile.TemporaryFile() as file:
-            for block in originals:
-                file.write(block.data)
-                evict(block)
-            file.flush()
-            return np.split(map_open_file(file.fileno()), ends[:-1])
+        spilled = spill(streamed(originals))
+        if spilled is not None:
+            return np.split(spilled, ends[:-1])
     return [block.copy() for block in originals]
 
 
 def detach(source: Source, program: Program, graph: SavedGraph, may_use_disk: bool) -> tuple[Program, SavedGraph]:
-    """Copies whatever still views the source, which may be overwritten and should not be kept alive."""
+    """Copies whatever still views the source, which should not be kept alive."""
     borrowed = {id(owner_of(block)) for block in source.blocks}
     constants = [
         join([constant]).view(constant.dtype).reshape(constant.shape)
@@ -104,7 +100,6 @@ def detach(source: Source, program: Program, graph: SavedGraph, may_use_disk: bo
 
 def recover(saved: File) -> Source:
     """The graph that a file was compiled from."""
-    saved.verify()
     stored = {"constant": saved.constants, "original": saved.graph.originals}
     try:
         description = decode(saved.graph.description)
