@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,17 +26,15 @@ FEW_OPTIONAL_INPUTS = 4
 SMALL_OPTIONAL_BYTES = 4096
 
 
-@dataclass
 class Interface:
-    output_names: list[str]
-    metadata: dict[str, str]
-    declared: dict[str, Any]
-    frozen: Collection[str] = ()
-    arguments: list[Value] = field(default_factory=list)  # what stands for each input of the model's graph
-    inputs: list[Value] = field(default_factory=list)  # those that a run is given, the optional ones last
-    axes: dict[Value, Shape] = field(default_factory=dict)  # their shapes before any unification
-    defaults: dict[Value, np.ndarray] = field(default_factory=dict)
-    unranked: list[Value] = field(default_factory=list)  # the inputs of undeclared rank, which stand here as scalars
+    def __init__(self, output_names: list[str], metadata: dict[str, str], declared: dict[str, Any]) -> None:
+        self.output_names, self.metadata, self.declared = output_names, metadata, declared
+        self.frozen: Collection[str] = ()
+        self.arguments: list[Value] = []  # what stands for each input of the model's graph
+        self.inputs: list[Value] = []  # those that a run is given, the optional ones last
+        self.axes: dict[Value, Shape] = {}  # their shapes before any unification
+        self.defaults: dict[Value, np.ndarray] = {}
+        self.unranked: list[Value] = []  # the inputs of undeclared rank, which stand here as scalars
 
 
 def public_shape(shape: Iterable[Dim]) -> tuple[int | str, ...]:

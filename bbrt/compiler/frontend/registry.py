@@ -69,7 +69,9 @@ def operators() -> dict[tuple[str, str], Operator]:
 
 def operator_of(operation: Operation) -> Operator | None:
     key = operation.domain, operation.name
-    if key not in _functions and key in _HOMES:
+    if key in _functions:
+        return _operator(_functions[key])
+    if key in _HOMES:
         importlib.import_module(f"{PACKAGE}.{_HOMES[key]}")
     if key not in _functions:  # the table only saves time: it may lack a new operator
         _import_operators()

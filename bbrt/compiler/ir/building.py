@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from bbrt.compiler.ir.dims import Symbol
@@ -18,26 +17,26 @@ from bbrt.program import MAX_RANK
 MAX_NESTING = 32
 
 
-@dataclass
 class Compilation:
     """What all the graphs of one model share."""
 
-    options: Options = field(default_factory=Options)
-    memory: dict[Hashable, Any] = field(default_factory=dict)  # for what is worked out once, such as packed weights
-    example: dict[Symbol, int] | None = None  # for a piece: its inputs' sizes in the run that it is compiled for
-    has_guessed: bool = False  # so an error may be the guess's, and not the model's
-    guesses_late: bool = False  # a guard waits for the run, and a check that was made from its guess may come first
+    def __init__(self, options: Options | None = None, example: dict[Symbol, int] | None = None) -> None:
+        self.options = options or Options()
+        self.memory: dict[Hashable, Any] = {}  # for what is worked out once, such as packed weights
+        self.example = example  # for a piece: its inputs' sizes in the run that it is compiled for
+        self.has_guessed = False  # so an error may be the guess's, and not the model's
+        self.guesses_late = False  # a guard waits for the run, and a check made from its guess may come first
 
 
-@dataclass
 class Builder:
-    compilation: Compilation
-    nodes: list[Node] = field(default_factory=list)
-    sources: tuple[str, ...] = ()  # given to each new node
-    outer: Builder | None = None
-    depth: int = 0  # 0 where the nodes always run, and more inside a body
-    counters: tuple[Value, ...] = ()  # of the loops around this graph, while their bodies are first built
-    memory: dict[Hashable, Any] = field(default_factory=dict)  # what need not be built again in this graph
+    def __init__(self, compilation: Compilation, outer: Builder | None = None) -> None:
+        self.compilation, self.outer = compilation, outer
+        self.nodes: list[Node] = []
+        self.sources: tuple[str, ...] = outer.sources if outer else ()  # given to each new node
+        self.depth: int = outer.depth + 1 if outer else 0  # 0 where the nodes always run, and more inside a body
+        # Of the loops around this graph, while their bodies are first built.
+        self.counters: tuple[Value, ...] = outer.counters if outer else ()
+        self.memory: dict[Hashable, Any] = {}  # what need not be built again in this graph
 
     @property
     def outermost(self) -> Builder:
@@ -67,7 +66,7 @@ def building(compilation: Compilation | None = None) -> Iterator[Builder]:
         outer = builder()
         if outer.depth >= MAX_NESTING:
             raise ModelError(f"bodies are nested over {MAX_NESTING} deep")
-        inner = Builder(outer.compilation, [], outer.sources, outer, outer.depth + 1, outer.counters)
+        inner = Builder(outer.compilation, outer)
     else:
         inner = Builder(compilation)
     token = _builder.set(inner)
@@ -75,6 +74,10 @@ def building(compilation: Compilation | None = None) -> Iterator[Builder]:
         yield inner
     finally:
         _builder.reset(token)
+
+
+def _are_constant(values: Sequence[Value]) -> bool:
+    return values[0].constant is not None and all(value.constant is not None for value in values)
 
 
 class Primitive:
@@ -102,19 +105,21 @@ class Primitive:
         if self.final:
             if (simpler := self.implementation(*inputs, **attributes)) is not None:
                 return simpler
-        elif self.pure and inputs and all(value.constant is not None for value in inputs):
+        elif self.pure and inputs and _are_constant(inputs):
             return self.implementation(*inputs, **attributes)
         if isinstance(types, Type):
             return self.record(inputs, [types], attributes)[0]
         return self.record(inputs, types, attributes)
 
     def record(self, inputs: Sequence[Value], types: Sequence[Type], attributes: dict[str, Any]) -> list[Value]:
+        outputs = []
         for type in types:
             if len(type.shape) > MAX_RANK:
                 raise ModelError(f"a value of rank {len(type.shape)} is over the limit of {MAX_RANK}")
-        node = Node(self, list(inputs), [Value(type) for type in types], attributes, builder().sources)
-        builder().add(node)
-        return list(node.outputs)
+            outputs.append(Value(type))
+        current = builder()
+        current.add(Node(self, list(inputs), outputs[:], attributes, current.sources))
+        return outputs
 
 
 def primitive(

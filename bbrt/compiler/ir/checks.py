@@ -17,27 +17,34 @@ MAX_DESCRIBED = 8  # symbols in a message, which a person has to read
 
 def require(condition: Dim | bool, message: str, *details: Any) -> None:
     """{0}, {1}... in `message` stand for the details, which may be sizes."""
+    if not isinstance(condition, dims.Formula):
+        if not condition:
+            for number, detail in enumerate(details):
+                message = message.replace(f"{{{number}}}", str(detail))
+            raise ModelError(message)
+    elif condition.bounds[0] <= 0 and ("required", condition) not in builder().memory:
+        builder().memory["required", condition] = True
+        _require_when_run(condition, message, details)
+
+
+def _require_when_run(condition: dims.Formula, message: str, details: Iterable[Any]) -> None:
     sizes: list[Dim] = []
     for number, detail in enumerate(details):
-        if isinstance(detail, dims.Formula) and isinstance(condition, dims.Formula):
+        if isinstance(detail, dims.Formula):
             message = message.replace(f"{{{number}}}", f"{{{len(sizes)}}}")
             sizes.append(detail)
         else:
             message = message.replace(f"{{{number}}}", str(detail))
-    if not isinstance(condition, dims.Formula):
-        if not condition:
-            raise ModelError(message)
-    elif dims.bounds(condition)[0] <= 0 and ("required", condition) not in builder().memory:
-        builder().memory["required", condition] = True
-        symbols = sorted(dims.symbols_of(condition), key=lambda symbol: symbol.serial)
-        message += f" (from {'; '.join(symbol.description for symbol in symbols[:MAX_DESCRIBED])})"
-        if builder().compilation.guesses_late:
-            message = GUARD  # it may fail only because a guess was wrong
-        requirement(condition=condition, message=message, details=tuple(sizes))
+    symbols = sorted(condition.symbols, key=lambda symbol: symbol.serial)
+    message += f" (from {'; '.join(symbol.description for symbol in symbols[:MAX_DESCRIBED])})"
+    if builder().compilation.guesses_late:
+        message = GUARD  # it may fail only because a guess was wrong
+    requirement(condition=condition, message=message, details=tuple(sizes))
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    require(value in choices, "{0} must be one of {1}; found {2}", name, ", ".join(map(repr, choices)), repr(value))
+    if value not in choices:
+        raise ModelError(f"{name} must be one of {', '.join(map(repr, choices))}; found {value!r}")
 
 
 def _is_known_by(symbol: Symbol, other: Symbol) -> bool:
@@ -107,12 +114,16 @@ def _assume_equal(a: Dim, b: Dim) -> None:
 
 
 def require_broadcast(size: Dim, target: Dim) -> None:
-    message = "a size of {0} does not broadcast to {1}"
-    require(dims.either(dims.equal(size, 1), dims.equal(size, target)), message, size, target)
+    if size != 1 and size != target:
+        message = "a size of {0} does not broadcast to {1}"
+        require(dims.either(dims.equal(size, 1), dims.equal(size, target)), message, size, target)
 
 
 def broadcast_shapes(*shapes: Iterable[Dim]) -> Shape:
     lists = [list(shape) for shape in shapes]
+    varied = [shape for shape in lists if shape.count(1) < len(shape)] or lists[:1]
+    if varied.count(varied[0]) == len(varied) and len(varied[0]) == max(map(len, lists)):
+        return tuple(varied[0])  # the usual case: one shape, beside scalars at most
     result = []
     for axis in range(-max(map(len, lists)), 0):
         sizes = list(dict.fromkeys(shape[axis] for shape in lists if -axis <= len(shape) and shape[axis] != 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,22 @@ def constant(data: Any, element: int | None = None) -> Value:
     array = np.asarray(data)
     if element is None:
         element = element_of(array.dtype)
-    with np.errstate(all="ignore"):
-        array = array.astype(dtype_of(element), copy=False)
-    value = Value(Type(element, array.shape), constant=array)
+    if array.dtype != (dtype := dtype_of(element)):
+        with np.errstate(all="ignore"):
+            array = array.astype(dtype)
     if array.nbytes > SMALL_BYTES or element == STRING:
-        return value
-    return builder().compilation.memory.setdefault((element, array.shape, array.tobytes()), value)
+        return Value(Type(element, array.shape), constant=array)
+    memory, key = builder().compilation.memory, (element, array.shape, array.tobytes())
+    if key not in memory:
+        memory[key] = Value(Type(element, array.shape), constant=array)
+    return memory[key]
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line."""
     if np.dtype(dtype).hasobject:
         return np.zeros(shape, dtype)
-    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     block = np.zeros(size + 64, np.uint8)
     start = -block.ctypes.data % 64
     return block[start : start + size].view(dtype).reshape(shape)
@@ -54,6 +58,8 @@ def contiguous(array: np.ndarray) -> np.ndarray:
 
 def compact(array: np.ndarray) -> np.ndarray:
     """`array` with each broadcast axis cut to one element."""
+    if 0 not in array.strides:
+        return array
     return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
 
 
@@ -64,6 +70,7 @@ def identity_of(array: np.ndarray) -> tuple[Any, ...]:
 
 def scalar_of(value: Value) -> Any:
     """The Python number that every element of a constant is, if it has only one or is one broadcast; else None."""
-    if value.constant is None or compact(value.constant).size != 1:
+    if value.constant is None:
         return None
-    return compact(value.constant).item()
+    elements = compact(value.constant)
+    return elements.item() if elements.size == 1 else None

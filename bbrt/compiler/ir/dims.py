@@ -6,6 +6,7 @@ atom is a symbol or an opaque operation on other sizes. A condition is a `Dim` t
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import struct
@@ -18,6 +19,8 @@ from bbrt.program import MAX_AXIS
 LARGEST = 2**63 - 1
 MAX_TERMS = 64  # or factors of a term. A larger formula is boxed in one atom, so that arithmetic on it stays cheap.
 _serials = itertools.count()
+# A model's layers ask the same few questions of the same few sizes. Piper, which asks the most, asks about 2,000.
+_remembered = functools.lru_cache(maxsize=4096, typed=True)
 
 
 class Atom:
@@ -56,11 +59,32 @@ Product: TypeAlias = tuple[Atom, ...]
 
 
 class Formula:
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_bounds", "_hash", "_symbols", "terms")
 
     def __init__(self, terms: tuple[tuple[Product, int], ...]) -> None:
         self.terms = terms
         self._hash = hash(terms)
+        self._bounds: tuple[int, int] | None = None
+        self._symbols: frozenset[Symbol] | None = None
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if self._symbols is None:
+            self._symbols = frozenset().union(*[atom.symbols for atoms, _ in self.terms for atom in atoms])
+        return self._symbols
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        if self._bounds is None:
+            low = high = 0
+            for atoms, factor in self.terms:
+                least = most = factor
+                for atom in atoms:
+                    corners = least * atom.low, least * atom.high, most * atom.low, most * atom.high
+                    least, most = min(corners), max(corners)
+                low, high = low + least, high + most
+            self._bounds = low, high
+        return self._bounds
 
     def __hash__(self) -> int:
         return self._hash
@@ -72,11 +96,10 @@ class Formula:
         raise TypeError(f"the size {self} is not known until the model runs")
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect([*self.terms, *terms_of(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        pairs = itertools.product(self.terms, terms_of(other))
-        return _collect((tuple(sorted(a + b, key=_serial)), m * n) for (a, m), (b, n) in pairs)
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -84,7 +107,7 @@ class Formula:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return 0 if self is other else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -136,6 +159,19 @@ def _collect(terms: Iterable[tuple[Product, int]]) -> Dim:
     return total
 
 
+@_remembered
+def _sum(a: Formula, b: Dim) -> Dim:
+    return a if b == 0 else _collect([*a.terms, *terms_of(b)])
+
+
+@_remembered
+def _product(a: Formula, b: Dim) -> Dim:
+    if b == 1:
+        return a
+    pairs = itertools.product(a.terms, terms_of(b))
+    return _collect([(tuple(sorted(x + y, key=_serial)), m * n) for (x, m), (y, n) in pairs])
+
+
 def _opaque(operation: str, arguments: Iterable[Dim], low: int, high: int) -> Dim:
     if low == high:
         return low
@@ -151,7 +187,7 @@ def sole_atom(size: Dim) -> Atom | None:
 
 
 def symbols_of(*sizes: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(atom.symbols for size in sizes if isinstance(size, Formula) for atom in _atoms(size)))
+    return frozenset().union(*[size.symbols for size in sizes if isinstance(size, Formula)])
 
 
 def atoms_within(size: Dim, is_wanted: Callable[[Atom], bool]) -> list[Atom]:
@@ -173,15 +209,10 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 def bounds(size: Dim) -> tuple[int, int]:
     """A least and a greatest value, not always tight."""
-    low = high = 0
-    for atoms, factor in terms_of(size):
-        corners = [factor]
-        for atom in atoms:
-            corners = [a * b for a in (min(corners), max(corners)) for b in (atom.low, atom.high)]
-        low, high = low + min(corners), high + max(corners)
-    return low, high
+    return size.bounds if isinstance(size, Formula) else (int(size), int(size))
 
 
+@_remembered
 def is_at_most(a: Dim, b: Dim, effort: int = 3) -> bool:
     """Whether a <= b can be proved. False means only that it cannot."""
     gap = b - a
@@ -220,6 +251,7 @@ def _exact_quotient(a: Dim, b: Formula) -> Dim | None:
     return quotient
 
 
+@_remembered
 def floor_divide(a: Dim, b: Dim) -> Dim:
     """Where `b` is zero the result is unspecified; callers require that it is not."""
     if isinstance(b, Formula):
@@ -262,7 +294,8 @@ def _flatten(operation: str, sizes: Iterable[Dim]) -> list[Dim]:
     return sorted(members, key=lambda size: [([-atom.serial for atom in atoms], n) for atoms, n in terms_of(size)])
 
 
-def _extreme(operation: str, sizes: Iterable[Dim]) -> Dim:
+@_remembered
+def _extreme(operation: str, *sizes: Dim) -> Dim:
     pick, sign = (min, 1) if operation == "min" else (max, -1)
     kept: list[Dim] = []
     for size in _flatten(operation, sizes):
@@ -273,13 +306,14 @@ def _extreme(operation: str, sizes: Iterable[Dim]) -> Dim:
 
 
 def minimum(*sizes: Dim) -> Dim:
-    return _extreme("min", sizes)
+    return _extreme("min", *sizes)
 
 
 def maximum(*sizes: Dim) -> Dim:
-    return _extreme("max", sizes)
+    return _extreme("max", *sizes)
 
 
+@_remembered
 def broadcast(*sizes: Dim) -> Dim:
     """The size that these broadcast to, given that they do."""
     members = [size for size in _flatten("broadcast", sizes) if size != 1]
@@ -318,9 +352,10 @@ def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
 
 
 def equal(a: Dim, b: Dim) -> Dim:
-    return select(a - b, 0, 1)
+    return 1 if a == b else select(a - b, 0, 1)
 
 
+@_remembered
 def less(a: Dim, b: Dim) -> Dim:
     return 0 if is_at_most(b, a) else 1 if is_at_most(a + 1, b) else select(maximum(b - a, 0), 1, 0)
 
@@ -390,10 +425,20 @@ def substitute(size: Dim, values: Mapping[Symbol, Dim], known: dict[Atom, Dim] |
 
 def resolve(size: Dim) -> Dim:
     """`size` in terms of the symbols that unification has left."""
-    replaced = {symbol: resolve(symbol.replacement) for symbol in symbols_of(size) if symbol.replacement is not None}
-    return substitute(size, replaced) if replaced else size
+    if isinstance(size, Formula):
+        for symbol in size.symbols:
+            if symbol.replacement is not None:
+                return _resolved(size, Symbol.epoch)
+    return size
 
 
+@_remembered
+def _resolved(size: Formula, epoch: int) -> Dim:
+    replaced = {symbol: resolve(symbol.replacement) for symbol in size.symbols if symbol.replacement is not None}
+    return substitute(size, replaced)
+
+
+@_remembered
 def describe(size: Dim, levels: int = 6) -> str:
     """The formula in Python's notation. What lies deeper than `levels` is left out, since atoms can be shared."""
     text = ""

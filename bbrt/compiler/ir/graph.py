@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +25,9 @@ class Type(NamedTuple):
         return f"{name}[{', '.join(map(str, self.shape))}]"
 
 
+_UNTYPED = Type(UNKNOWN, ())
+
+
 def _operator(name: str, reflected: bool = False) -> Any:
     def method(self: Value, other: Any) -> Value:
         from bbrt.compiler.primitives import elementwise
@@ -42,7 +44,7 @@ class Value:
     __array_ufunc__ = None
 
     def __init__(self, type: Type | None = None, name: str = "", constant: np.ndarray | None = None) -> None:
-        self.element, shape, self.container = type or Type(UNKNOWN, ())
+        self.element, shape, self.container = type or _UNTYPED
         self._shape, self._epoch = tuple(shape), -1
         self.name, self.constant = name, constant
         self.node: Node | None = None
@@ -52,7 +54,7 @@ class Value:
     def shape(self) -> Shape:
         if self._epoch != Symbol.epoch:
             self._epoch = Symbol.epoch
-            self._shape = tuple([size if type(size) is int else dims.resolve(size) for size in self._shape])
+            self._shape = tuple(map(dims.resolve, self._shape))
         return self._shape
 
     @property
@@ -85,31 +87,38 @@ class Value:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
 
 
-@dataclass(eq=False, slots=True)
 class Node:
-    op: Any  # an `Operation` before lowering, a `Primitive` after
-    inputs: list[Value]  # before lowering, None stands for an optional input that is left out
-    outputs: list[Value]
-    attributes: dict[str, Any]
-    sources: tuple[str, ...]  # the model's nodes that this one came from
+    __slots__ = ("attributes", "bodies", "inputs", "op", "outputs", "sources")
 
-    def __post_init__(self) -> None:
-        for value in self.outputs:
+    def __init__(
+        self, op: Any, inputs: list[Value], outputs: list[Value], attributes: dict[str, Any], sources: tuple[str, ...]
+    ) -> None:
+        self.op = op  # an `Operation` before lowering, a `Primitive` after
+        self.inputs = inputs  # before lowering, None stands for an optional input that is left out
+        self.outputs = outputs
+        self.attributes = attributes  # no graph is put in or taken out later
+        self.sources = sources  # the model's nodes that this one came from
+        self.bodies: tuple[Graph, ...] = ()
+        for attribute in attributes.values():
+            if isinstance(attribute, Graph):
+                self.bodies += (attribute,)
+        for value in outputs:
             value.node = self
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.op}{self.inputs}"
 
     @property
     def output(self) -> Value:
         return self.outputs[0]
 
     @property
-    def bodies(self) -> list[Graph]:
-        return [attribute for attribute in self.attributes.values() if isinstance(attribute, Graph)]
-
-    @property
     def reads(self) -> list[Value]:
         """Its inputs, and the values that its bodies capture."""
-        values = [value for value in self.inputs if value is not None]
-        return values + [outer for body in self.bodies for outer, _ in body.captures]
+        values = [*filter(None, self.inputs)]
+        for body in self.bodies:
+            values += [outer for outer, _ in body.captures]
+        return values
 
 
 class Operation(NamedTuple):
@@ -124,14 +133,20 @@ class Operation(NamedTuple):
         return f"{self.domain}.{self.name}" if self.domain else self.name
 
 
-@dataclass(eq=False)
 class Graph:
-    inputs: list[Value] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)  # each after the nodes that it reads
-    outputs: list[Value] = field(default_factory=list)
-    captures: list[tuple[Value, Value]] = field(default_factory=list)  # an outer value, and its parameter in here
-    # Before lowering, what the file says of a body's inputs and outputs: the element type, and any sizes.
-    declared: dict[Value, tuple[int, list[int | str | None] | None]] = field(default_factory=dict)
+    def __init__(
+        self,
+        inputs: list[Value],
+        nodes: list[Node],
+        outputs: list[Value],
+        captures: list[tuple[Value, Value]] | None = None,
+    ) -> None:
+        self.inputs = inputs
+        self.nodes = nodes  # each after the nodes that it reads
+        self.outputs = outputs
+        self.captures = [] if captures is None else captures  # an outer value, and its parameter in here
+        # Before lowering, what the file says of a body's inputs and outputs: the element type, and any sizes.
+        self.declared: dict[Value, tuple[int, list[int | str | None] | None]] = {}
 
     def scalar_shape(self, value: Value) -> tuple[int, ...]:
         """How a Loop gives its body the counter or the condition: with one axis, if it is declared so."""

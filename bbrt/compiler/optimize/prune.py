@@ -13,12 +13,7 @@ from bbrt.compiler.primitives.kernels import host_call
 def _identity(node: Node) -> Hashable | None:
     if not node.outputs or not node.op.pure or not node.attributes.get("pure", True) or node.bodies:
         return None
-    key = (node.op, *node.inputs, *sorted(node.attributes.items()))
-    try:
-        hash(key)
-    except TypeError:
-        return None
-    return key
+    return (node.op, *node.inputs, *sorted(node.attributes.items()))
 
 
 def _has_guard(node: Node) -> bool:
@@ -38,11 +33,18 @@ def _merge_common(graph: Graph) -> None:
     first: dict[Hashable, Node] = {}
     same: dict[Value, Value] = {}
     for node in graph.nodes:
-        node.inputs = [same.get(value, value) for value in node.inputs]
+        if not same.keys().isdisjoint(node.inputs):
+            node.inputs = [same.get(value, value) for value in node.inputs]
         for body in node.bodies:
             body.captures = [(same.get(outer, outer), inner) for outer, inner in body.captures]
-        if (key := _identity(node)) is not None and first.setdefault(key, node) is not node:
-            same.update(zip(node.outputs, first[key].outputs))
+        if (key := _identity(node)) is None:
+            continue
+        try:
+            earlier = first.setdefault(key, node)
+        except TypeError:  # an attribute cannot be hashed
+            continue
+        if earlier is not node:
+            same.update(zip(node.outputs, earlier.outputs))
     graph.outputs = [same.get(value, value) for value in graph.outputs]
 
 

@@ -34,8 +34,12 @@ def rule(*roots: Primitive, after_layouts: bool = False) -> Callable[[Rule], Rul
 
 
 def count_uses(graph: Graph) -> None:
-    reads = [value for node in graph.nodes for value in node.reads] + graph.outputs
-    for value in [*reads, *(value for node in graph.nodes for value in node.outputs)]:
+    reads = list(graph.outputs)
+    for node in graph.nodes:
+        reads += node.reads
+        for value in node.outputs:
+            value.uses = 0
+    for value in reads:
         value.uses = 0
     for value in reads:
         value.uses += 1
@@ -50,7 +54,7 @@ def _release(node: Node) -> list[str]:
         sources += reversed(node.sources)
         for value in node.reads:
             value.uses -= 1
-            if value.node is not None and not any(output.uses for output in value.node.outputs):
+            if value.node is not None and not value.uses and not any(output.uses for output in value.node.outputs):
                 dead.append(value.node)
     return sources[::-1]
 
@@ -70,7 +74,9 @@ def rewrite(graph: Graph, function: Rule, again: bool = False) -> None:
     waiting = graph.nodes[::-1]
     while waiting:
         node = waiting.pop()
-        before, node.inputs = node.inputs, [latest(value) for value in node.inputs]
+        has_new_inputs = not replacements.keys().isdisjoint(node.inputs)
+        if has_new_inputs:
+            node.inputs = [*map(latest, node.inputs)]
         current.sources = node.sources
         for body in node.bodies:
             body.captures = [(latest(outer), inner) for outer, inner in body.captures]
@@ -79,7 +85,7 @@ def rewrite(graph: Graph, function: Rule, again: bool = False) -> None:
         start = len(current.nodes)
         try:
             result = function(node)
-            if result is None and node.op.final and before != node.inputs:
+            if result is None and node.op.final and has_new_inputs:
                 result = node.op.implementation(*node.inputs, **node.attributes)
         except ModelError as error:
             raise ModelError(f"{', '.join(node.sources)}: {error}") from error.__cause__
