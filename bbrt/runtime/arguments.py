@@ -7,6 +7,7 @@ import numpy as np
 
 from bbrt.errors import InputError, RunError
 from bbrt.program import ANY_RANK, MAX_AXIS, OBJECT, STRING, Port, Program, storage_dtype
+from bbrt.runtime.bools import with_plain_bools
 from bbrt.runtime.containers import admit
 from bbrt.runtime.host import Host, Hosting
 
@@ -106,7 +107,7 @@ def _as_strings(port: Port, value: Any) -> np.ndarray:
 def _as_numbers(port: Port, array: np.ndarray, by_value: bool) -> np.ndarray:
     dtype = port.dtype
     if array.dtype == dtype:
-        return array
+        return with_plain_bools(array)
     found, wanted = _kind(array.dtype), _kind(dtype)
     if found != wanted and not (by_value and found in "fib"):
         found_name = (

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItem
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, STRING, Failure
@@ -92,6 +92,16 @@ cdef bint overlap(cnp.ndarray a, cnp.ndarray b):
     return max(a.data, b.data) < min(a.data + cnp.PyArray_NBYTES(a), b.data + cnp.PyArray_NBYTES(b))
 
 
+cdef bint has_plain_bools(cnp.ndarray array) noexcept:
+    """For a contiguous array; bools.py says why. The loop has no exit, so that it vectorises."""
+    cdef const uint8_t* stored = <const uint8_t*>array.data
+    cdef uint8_t bits = 0
+    cdef Py_ssize_t index
+    for index in range(cnp.PyArray_SIZE(array)):
+        bits |= stored[index]
+    return bits <= 1
+
+
 @cython.final
 cdef class Binding:
     """A port, in the form that a call needs."""
@@ -124,6 +134,9 @@ cdef class Binding:
         cdef cnp.ndarray array = <cnp.ndarray>value
         return (cnp.PyArray_ISCARRAY_RO(array) and array.ndim == self.rank
                 and (array.descr is self.dtype or array.descr == self.dtype))  # an unpickled array has a copy
+
+    cdef bint can_read(self, object value):
+        return self.is_ready(value) and (self.dtype.type_num != cnp.NPY_BOOL or has_plain_bools(<cnp.ndarray>value))
 
     cdef bint can_grow(self, object value):
         return (type(value) is Growing and self.capacity >= 0 and (<Growing>value).axis == self.axis
@@ -409,7 +422,7 @@ cdef class Executor:
             host, values = self.hosting.start(), list(values)  # handles would mean nothing to a second attempt
         for index in range(len(values)):
             binding = <Binding>self.input_bindings[index]
-            if not binding.is_ready(values[index]) and not binding.can_grow(values[index]):
+            if not binding.can_read(values[index]) and not binding.can_grow(values[index]):
                 values[index] = arguments().convert(binding.port, values[index], host, self.max_memory)
         if out is not None:
             self.separate(values, out)

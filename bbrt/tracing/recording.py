@@ -18,6 +18,7 @@ from bbrt.compiler.ir.building import Compilation, building
 from bbrt.compiler.ir.elements import STRING, element_of
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.errors import ModelError
+from bbrt.runtime.bools import with_plain_bools
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.values import Traced
 
@@ -163,7 +164,7 @@ def _stored(array: np.ndarray, weak: bool) -> Traced:
         if not all(isinstance(item, str) for item in array.flat):
             raise TraceError(f"expected an array, a number or a traced value, found {array.flat[0]!r}")
         return Traced(constants.constant(array.astype(object), STRING), None)
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = with_plain_bools(array.astype(array.dtype.newbyteorder("="), copy=False))
     known, key = current().constants, (array.dtype, array.shape, weak, array.tobytes())
     if key not in known:
         copy = np.frombuffer(key[-1], array.dtype).reshape(array.shape)

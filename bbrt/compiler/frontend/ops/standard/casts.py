@@ -7,7 +7,19 @@ from typing import Any
 
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import require
-from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, OBJECT, STRING, bit_width, limits
+from bbrt.compiler.ir.elements import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INTEGERS,
+    OBJECT,
+    STRING,
+    UINT8,
+    bit_width,
+    limits,
+)
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
@@ -58,4 +70,6 @@ def BitCast(x: Value, *, to: int) -> Value:
     require(to in range(1, len(ELEMENT_NAMES)), "{0} is not an element type", to)
     fits = bit_width(to) == bit_width(x.element) and {to, x.element}.isdisjoint((STRING, OBJECT))
     require(fits, "the bits of {0} cannot be read as {1}", x, ELEMENT_NAMES[to])
+    if to == BOOL != x.element:  # kernels take a bool to be 0 or 1
+        return cast(BitCast(x, to=UINT8), BOOL)
     return x if to == x.element else kernel("conversions.reinterpret", Type(to, x.shape), x=x)
