@@ -1,7 +1,8 @@
 """A compiled model."""
 
+import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,13 @@ class Model(Executor):
         self._saved = program, saved_graph or file.SavedGraph()
         self._fed: frozenset[str] = frozenset()  # the frozen inputs of `_saved` that this program takes
         self._thawed: Model | None = None
+        self._number_runs(itertools.count())
+
+    def _number_runs(self, runs: Iterator[int]) -> None:
+        """Every program of a model carries on one sequence of random numbers."""
+        self._runs = runs
+        if self.hosting:
+            self.hosting.runs = runs
 
     def __repr__(self) -> str:
         return f"<bbrt.Model {self.inputs} -> {self.outputs}>"
@@ -64,6 +72,7 @@ class Model(Executor):
             program = compile_program(recover(saved), Options(**saved_options(saved), fed=fed))
             threads, max_memory, slots = self._settings
             model = Model(program._replace(frozen=()), threads, max_memory, bind=slots)
+            model._number_runs(self._runs)
             model._saved, model._fed, self._thawed = self._saved, fed, model
         return model
 
@@ -74,7 +83,7 @@ class Model(Executor):
                 from bbrt.loading.piecewise import Piecewise
             saved = file.File(self._contents(), "the model")
             options = Options(**saved_options(saved), fed=self._fed)
-            self.piecewise = Piecewise(self.program, saved, options, self.threads, *self._settings[1:])
+            self.piecewise = Piecewise(self.program, saved, options, self.threads, *self._settings[1:], self._runs)
         return self.piecewise  # type: ignore[no-any-return]
 
     def _run_piecewise(

@@ -6,6 +6,7 @@ program is only an outline. compiler/pieces.py says what a piece is.
 
 from __future__ import annotations
 
+import threading
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -54,7 +55,8 @@ class SharedConstants:
     """Lets the programs of one model keep a single copy of each constant that they have in common."""
 
     def __init__(self, constants: Iterable[np.ndarray]) -> None:
-        self._known = weakref.WeakValueDictionary({self._key(constant): constant for constant in constants})
+        self._known: weakref.WeakValueDictionary[tuple[int, int], np.ndarray] = weakref.WeakValueDictionary()
+        self._known.update({self._key(constant): constant for constant in constants})
 
     @staticmethod
     def _key(constant: np.ndarray) -> tuple[int, int]:
@@ -68,6 +70,16 @@ class SharedConstants:
         return program._replace(constants=constants)
 
 
+class RunsOfCall(threading.local, Iterator[int]):
+    """Numbers the runs of pieces within one call. With `seed=` those must differ, and calls must not."""
+
+    count = 0
+
+    def __next__(self) -> int:
+        self.count += 1
+        return self.count - 1
+
+
 class Piecewise:
     def __init__(
         self,
@@ -77,6 +89,7 @@ class Piecewise:
         threads: int,
         max_memory: int | None,
         slots: Mapping[str, Any],
+        runs: Iterator[int],
     ) -> None:
         self._program, self._settings, self._slots = program, (threads, max_memory), slots
         self._pieces = Pieces(recover(saved), options, INTERPRETED)
@@ -86,6 +99,8 @@ class Piecewise:
         self._constants = SharedConstants(program.constants)
         self._failing_shapes: set[tuple[Any, ...]] = set()
         self._takes_all = program.is_outline
+        self._runs_of_call = RunsOfCall()
+        self._runs = runs if options.seed is None else self._runs_of_call
 
     @property
     def executors(self) -> list[Executor]:
@@ -105,6 +120,7 @@ class Piecewise:
         self, values: list[Any], out: dict[str, Any] | None, deadline: Deadline | None, log: Any = None
     ) -> list[Any]:
         ports, main = self._program.inputs, self._pieces.main
+        self._runs_of_call.count = 0
         data = {value: self._admit(port, given) for value, port, given in zip(self._inputs, ports, values)}
         borrowed = [datum.content for datum in data.values()]
         results: list[Any] = []
@@ -164,6 +180,7 @@ class Piecewise:
         if executor.hosting:
             executor.hosting.fill_slots(self._slots)
             executor.hosting.lends_objects = True
+            executor.hosting.runs = self._runs
         yield Version(piece, _signature(piece, data), executor)
 
     def _run_piece(self, graph: Graph, position: int, data: dict[Value, Datum], run: Run) -> Piece:

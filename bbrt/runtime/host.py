@@ -10,13 +10,14 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from bbrt.errors import ModelError, RunError
 from bbrt.program import OBJECT, STRING, Program
+from bbrt.runtime.bools import with_plain_bools
 from bbrt.runtime.containers import release
 
 Operands = list[tuple[int, np.ndarray]]  # element type, and a view of the arena that is valid during the call
@@ -40,6 +41,9 @@ class Hosting:
         self._string_handles: dict[str, int] | None = None
         self.lends_objects = False  # whether outputs go to another piece, which leaves them as they are
         self.slots: dict[str, Callable[..., Any]] = {}
+        self.runs: Iterator[int] = (
+            itertools.count()
+        )  # numbers the runs that draw from a seed; a model's programs share it
 
     def fill_slots(self, bind: Mapping[str, Any]) -> None:
         """Takes from `bind` the Python function for each slot that the program calls."""
@@ -65,6 +69,8 @@ class Hosting:
         if index not in self._functions:
             name, keywords = self._calls[index]
             found = find_function(name)
+            if name == "random.key_offset":
+                keywords = {"runs": self.runs}
             self._functions[index] = (
                 found(**keywords) if isinstance(found, type) else functools.partial(found, **keywords)
             )
@@ -130,4 +136,4 @@ class Host:
             array = self.handles(element, result) if element in (OBJECT, STRING) else np.asarray(result)
             if array.shape != target.shape:
                 raise RunError(f"expected a result of shape {list(target.shape)}, found {list(array.shape)}")
-            target[...] = array
+            target[...] = with_plain_bools(array)

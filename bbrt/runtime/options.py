@@ -27,7 +27,9 @@ def _shape(name: Any, sizes: Any) -> tuple[int | str | None, ...]:
     return tuple(size if isinstance(size, str | None) else whole_number(what, size, 0, MAX_AXIS) for size in sizes)
 
 
-def compiler_options(shapes: Any, precision: Any, seed: Any, optimize: Any) -> dict[str, Any]:
+def compiler_options(
+    shapes: Any, precision: Any, seed: Any, optimize: Any, sequence_seed: Any = None
+) -> dict[str, Any]:
     """Those that were given, as plain data in one form, so that equal options compare equal."""
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes must be a dict of shapes by input name; found {type(shapes).__name__}")
@@ -39,6 +41,7 @@ def compiler_options(shapes: Any, precision: Any, seed: Any, optimize: Any) -> d
         "shapes": None if shapes is None else {name: _shape(name, shapes[name]) for name in sorted(shapes, key=str)},
         "precision": precision,
         "seed": None if seed is None else whole_number("seed", seed, 0),
+        "sequence_seed": None if sequence_seed is None else whole_number("sequence_seed", sequence_seed, 0),
         "optimize": optimize,
     }
     return {name: value for name, value in options.items() if value is not None}

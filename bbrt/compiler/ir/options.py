@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 class Options:
     shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
     precision: str = "f32"
-    seed: int | None = None
+    seed: int | None = None  # every call draws the same numbers
+    sequence_seed: int | None = None  # starts a sequence, for the random operators that have no seed of their own
     optimize: bool = True
     fed: frozenset[str] = frozenset()  # optional inputs that must not be compiled as constants
