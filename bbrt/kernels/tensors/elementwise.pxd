@@ -37,7 +37,7 @@ cdef struct Workspace:  # one thread's blocks, and what each holds, so that cons
     const char* source[MAX_NESTED]
     Py_ssize_t columns[MAX_NESTED]
     Py_ssize_t count[MAX_NESTED]
-    char memory[(MAX_REGISTERS + 1) * REGISTER_BYTES + 64]
+    char* memory  # the thread's, found on first need: the blocks would not fit a small stack
 
 
 cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil
@@ -50,5 +50,6 @@ cdef Failure run_chain_on_block(const Chain* chain, const Call* call, Workspace*
 
 cdef inline void clear(Workspace* workspace) noexcept nogil:
     cdef int index
+    workspace.memory = NULL
     for index in range(MAX_NESTED):
         workspace.source[index] = NULL

@@ -4,7 +4,7 @@ A chain is a list of steps over registers. The first registers are its inputs, t
 temporaries. Another kernel can run a chain as its epilogue: the chain then finds that kernel's result in the output
 register, and overwrites it.
 """
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from bbrt._kernels cimport Contract, declare, itemsize_of, plan_nest
@@ -16,6 +16,7 @@ from bbrt.kernels.base.kernel cimport (
     last_size, locate, mismatch,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
+from bbrt.kernels.base.thread_memory cimport start_thread_memory, thread_memory
 from bbrt.kernels.base.simd cimport LANES, from_bits, load, load_part, splat, splat_integer, store, store_part
 
 
@@ -97,8 +98,23 @@ cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil:
     return NULL if types[output] == operands[output].type else mismatch()
 
 
+cdef inline Failure take_blocks(Workspace* workspace) noexcept nogil:
+    """A thread has one set of blocks. The word after them says which workspace knows what they hold."""
+    cdef Py_ssize_t size = (MAX_REGISTERS + 1) * REGISTER_BYTES
+    cdef char* memory = workspace.memory
+    if memory != NULL and (<Workspace**>(memory + size))[0] == workspace:
+        return NULL
+    memory = thread_memory(size + sizeof(Workspace*))
+    if memory == NULL:
+        return "there is not enough memory"
+    clear(workspace)
+    workspace.memory = memory
+    (<Workspace**>(memory + size))[0] = workspace
+    return NULL
+
+
 cdef inline char* block_of(Workspace* workspace, int index) noexcept nogil:
-    return <char*>((<uintptr_t>workspace.memory + 63) & ~<uintptr_t>63) + index * REGISTER_BYTES
+    return workspace.memory + index * REGISTER_BYTES
 
 
 cdef inline bint fits_vector(int itemsize, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t stride) noexcept nogil:
@@ -140,6 +156,9 @@ cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspac
     cdef Failure failure
     if chain.step_count == 0 or begin >= end:
         return NULL
+    failure = take_blocks(workspace)
+    if failure != NULL:
+        return failure
     width = nest.shape[last]
     for number in range(chain.step_count):
         registers[chain.steps[number].result] = block_of(workspace, chain.steps[number].result)
@@ -216,6 +235,9 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     cdef Workspace workspace
     clear(&workspace)
     return run_chain(<Chain*>call.plan, call, &workspace, begin * TASK, min(end * TASK, call.outputs.size))
+
+
+start_thread_memory()
 
 
 def supports(int function, int type):
