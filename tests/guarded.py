@@ -109,3 +109,13 @@ def typed(array):
 def chain_step(function, dtype, result, *registers):
     """The parameters of one step of an element-wise chain. Operands that it does not use repeat the last."""
     return [int(function), ELEMENT_NAMES.index(np.dtype(dtype).name), result, *(registers + registers[-1:] * 2)[:3]]
+
+
+def step(function, dtype, result, *registers):
+    """One step of an element-wise chain. Operands that it does not use repeat the last."""
+    a, b, c = (registers + registers[-1:] * 2)[:3]
+    return dict(function=function, element=ELEMENT_NAMES.index(np.dtype(dtype).name), result=result, a=a, b=b, c=c)
+
+
+def run_chain(output, inputs, *steps):
+    return run_guarded("elementwise.chain", output, chain_inputs=inputs, chain_steps=steps)

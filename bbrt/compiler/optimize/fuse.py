@@ -76,7 +76,7 @@ def _spread(value: Value, result: Value) -> Value:
     if not (repeats == 1 != result.shape[-3] and groups != 1 and members == 1 != inner[1]):
         return value
     wider = broadcast_to(value, (*value.shape[:-2], *inner))
-    return kernel("movement.copy", [wider], wider.type)
+    return kernel("movement.copy", wider.type, x=wider)
 
 
 def _build(chain: Chain) -> Value:

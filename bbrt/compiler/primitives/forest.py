@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bbrt.errors import ModelError
+from bbrt.kernels.classical.trees import table_types
 
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(len(MODES))
-AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+NARROW_NODE, WIDE_NODE, TREE, COLUMN = table_types()
 SWEEPS_PER_STEP = 12  # sweeping this many branches costs about what one step of the walk does
 
 
@@ -35,7 +36,7 @@ class Forest(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """The kernel's constant operands, in its order."""
+    """The kernel's constant operands."""
 
     nodes: np.ndarray
     trees: np.ndarray
@@ -146,17 +147,23 @@ def _leaf_table(forest: Forest, target_count: int, aggregate: str) -> tuple[np.n
 
 def _plan_trees(starts: np.ndarray, levels: np.ndarray, is_branch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The table of trees, and the branches that they sweep. The arguments describe slots, and where each tree's are."""
-    rows, sweeps = [], [np.empty(0, np.int64)]
+    table, sweeps = np.zeros(len(starts), TREE), [np.empty(0, np.int64)]
     swept = 0
-    for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(levels)]):
+    for tree, start, end in zip(table, starts.tolist(), [*starts[1:].tolist(), len(levels)]):
         branches = start + np.flatnonzero(is_branch[start:end])
         depth = int(levels[end - 1])
         costs = np.cumsum(np.bincount(levels[branches] + 1, minlength=depth + 1)[: depth + 1])
         best = int(np.argmin(costs - SWEEPS_PER_STEP * np.arange(depth + 1)))
         sweeps.append(branches[: costs[best]])
-        rows.append((start, depth, best, swept, swept + costs[best]))
+        tree["root"], tree["depth"], tree["swept_levels"] = start, depth, best
+        tree["first_sweep"], tree["last_sweep"] = swept, swept + costs[best]
         swept += costs[best]
-    return np.array(rows, np.uint32).reshape(-1, 5), np.concatenate(sweeps).astype(np.uint32)
+    return table, np.concatenate(sweeps).astype(np.uint32)
+
+
+def _as_rows(records: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
+    """An operand holds plain numbers, so each record becomes a row of them."""
+    return records[:, None].view(dtype)
 
 
 def pack(forest: Forest, target_count: int, aggregate: str, dtype: np.dtype) -> Tables:
@@ -176,22 +183,29 @@ def pack(forest: Forest, target_count: int, aggregate: str, dtype: np.dtype) -> 
 
     used, columns = np.unique(tests.columns[branches], return_inverse=True)
     jumps = first_slots[branches] - slots
-    if dtype == np.float32 and max(len(used), jumps.max(initial=0)) > np.iinfo(np.uint16).max:
+    fits = (
+        len(used) <= np.iinfo(NARROW_NODE["column"]).max and jumps.max(initial=0) <= np.iinfo(NARROW_NODE["jump"]).max
+    )
+    if dtype == np.float32 and not fits:
         return pack(forest, target_count, aggregate, np.dtype(np.float64))
     key = tests.thresholds.dtype
-    nodes = np.zeros((max(len(occupants), 1), 2), key)
-    nodes[slots, 0], nodes[slots, 1] = tests.thresholds[branches], columns + 1 | jumps << 4 * dtype.itemsize
+    nodes = np.zeros(max(len(occupants), 1), NARROW_NODE if dtype == np.float32 else WIDE_NODE)
+    nodes["threshold"][slots] = tests.thresholds[branches]
+    nodes["column"][slots], nodes["jump"][slots] = columns + 1, jumps
 
     first_targets, weights = _leaf_table(forest, target_count, aggregate)
     with np.errstate(over="ignore"):
         weights = weights.astype(dtype)
     if target_count == 1 and aggregate in ("SUM", "AVERAGE"):
         leaves, first_targets, weights = weights[leaves, 0].view(key), first_targets[:0], weights[:0]
-    nodes[np.flatnonzero(~is_branch), 0] = leaves
+    nodes["threshold"][np.flatnonzero(~is_branch)] = leaves
 
     table, sweeps = _plan_trees(first_slots[tops], np.repeat(levels[owners], 2), is_branch)
     if np.any(trees[branches] != trees[owners[slots // 2]]):  # trees that share branches have no levels of their own
-        table[:, 1], table[:, 2:] = levels.max(), 0
-    table = table[np.argsort(~table[:, 1], kind="stable")]
-    columns = np.stack([used // 2, used % 2], axis=1)
-    return Tables(nodes, table, sweeps, columns.astype(np.uint32), first_targets.astype(np.uint32), weights)
+        table["depth"] = levels.max()
+        table["swept_levels"] = table["first_sweep"] = table["last_sweep"] = 0
+    table = table[np.argsort(~table["depth"], kind="stable")]
+    columns = np.zeros(len(used), COLUMN)
+    columns["feature"], columns["missing_is_high"] = np.divmod(used, 2)
+    nodes, table, columns = _as_rows(nodes, key), _as_rows(table, np.uint32), _as_rows(columns, np.uint32)
+    return Tables(nodes, table, sweeps, columns, first_targets.astype(np.uint32), weights)

@@ -17,15 +17,15 @@ from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, wh
 from bbrt.compiler.primitives.kernels import host, kernel
 from bbrt.compiler.primitives.sizes import MAX_CONTENTS, contents_of, size_of, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack
+from bbrt.kernels.tensors.gather import INDEXED as INDEXED
 from bbrt.kernels.tensors.scatter import REDUCTIONS
 
-INDEXED = -1  # in `follows`, an axis along which the indices choose
 OUT_OF_RANGE = "the index {0} is out of range for an axis of size {1}"
 
 
 @primitive(lambda *, count, **_: Type(INT64, (count,)))
 def progression(*, start: Dim, count: Dim, step: Dim) -> Value:
-    return kernel("positions.arange", [], Type(INT64, (count,)), [start, step])
+    return kernel("positions.arange", Type(INT64, (count,)), start=start, step=step)
 
 
 def arange(start: Dim, count: Dim, step: Dim = 1) -> Value:
@@ -68,7 +68,7 @@ def take(x: Value, indices: Value, *, follows: tuple[int, ...], shape: Shape) ->
 
     The last axis of `indices` has a coordinate for each INDEXED axis, and its other axes broadcast to `shape`.
     """
-    return kernel("gather.take", [x, as_indices(indices)], Type(x.element, shape), follows)
+    return kernel("gather.take", Type(x.element, shape), table=x, indices=as_indices(indices), follows=follows)
 
 
 def _gathered_type(x: Value, indices: Value, *, axis: int) -> Type:
@@ -146,8 +146,10 @@ def scatter(x: Value, indices: Value, updates: Value, *, follows: tuple[int, ...
         places = take(reshape(arange(0, x.size), x.shape), indices, follows=follows, shape=updates.shape)
         return host("indexing.scatter_complex", [x, places, updates], x.type, reduction=reduction)
     table, items = (x, updates) if reduction == "none" else (widened(x), widened(updates))
-    parameters = [*follows, REDUCTIONS.index(reduction)]
-    updated = kernel("scatter.update", [table, as_indices(indices), items], table.type, parameters, in_place=True)
+    indices, code = as_indices(indices), REDUCTIONS[reduction]
+    updated = kernel(
+        "scatter.update", table.type, table=table, indices=indices, updates=items, follows=follows, reduction=code
+    )
     return cast(updated, x.element)
 
 
@@ -175,5 +177,5 @@ def _scatter_mean(x: Value, indices: Value, updates: Value, follows: tuple[int, 
 def nonzero(x: Value) -> Value:
     """The coordinates of the elements that are not zero, as [rank, count]."""
     mask = cast(x, BOOL)
-    count = size_of(kernel("positions.count", [mask], Type(INT64, ())), 0, dims.bounds(x.size)[1])
-    return kernel("positions.nonzero", [mask], Type(INT64, (x.rank, count)))
+    count = size_of(kernel("positions.count", Type(INT64, ()), x=mask), 0, dims.bounds(x.size)[1])
+    return kernel("positions.nonzero", Type(INT64, (x.rank, count)), x=mask)

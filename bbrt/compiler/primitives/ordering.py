@@ -24,7 +24,7 @@ def _order_type(x: Value, *, axis: int, count: Dim, **_: Any) -> Type:
 @primitive(_order_type, follows_layout=True)
 def ordered(x: Value, *, axis: int, count: Dim, descending: bool) -> Value:
     rows = move_axis(widened(x), axis, -1)
-    order = kernel("sorting.order", [rows], Type(INT64, (*rows.shape[:-1], count)), [int(descending)])
+    order = kernel("sorting.order", Type(INT64, (*rows.shape[:-1], count)), x=rows, descending=descending)
     return move_axis(order, -1, axis)
 
 
@@ -41,5 +41,6 @@ def argsort(x: Value, *, axis: int = -1, descending: bool = False, count: Dim | 
 def cumulative(x: Value, *, axis: int, operation: str, exclusive: bool = False, reverse: bool = False) -> Value:
     """The running "sum", "product" or "log_sum_exp" along an axis counted from 0."""
     wide = widened(x) if x.element in FLOATS else cast(x, INT64)
-    parameters = [axis, OPERATIONS.index(operation), int(exclusive), int(reverse)]
-    return cast(kernel("cumulative.scan", [wide], wide.type, parameters), x.element)
+    code = OPERATIONS[operation]
+    y = kernel("cumulative.scan", wide.type, x=wide, axis=axis, operation=code, exclusive=exclusive, reverse=reverse)
+    return cast(y, x.element)

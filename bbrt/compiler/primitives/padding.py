@@ -35,8 +35,9 @@ def _padded_type(x: Value, fill: Value, *, axes: Sequence[int], amounts: Sequenc
 def padded(x: Value, fill: Value, *, axes: tuple[int, ...], amounts: tuple[Amounts, ...], mode: str) -> Value:
     """`fill` has one element, and the rank of `x`. Each of `axes` has its pair of `amounts`."""
     befores = {axis: before for axis, (before, _) in zip(axes, amounts)}
-    parameters = [MODES.index(mode), *(befores.get(axis, 0) for axis in range(x.rank))]
-    return kernel("padding.pad", [x, fill], _padded_type(x, fill, axes=axes, amounts=amounts), parameters)
+    before = [befores.get(axis, 0) for axis in range(x.rank)]
+    result = _padded_type(x, fill, axes=axes, amounts=amounts)
+    return kernel("padding.pad", result, x=x, fill=fill, mode=MODES[mode], before=before)
 
 
 def pad(x: Value, amounts: dict[int, Amounts], mode: str = "constant", fill: Value | None = None) -> Value:

@@ -19,7 +19,7 @@ KEY = Type(INT64, ())
 
 def derive_key(key: Value, number: Value) -> Value:
     """An independent key for each int64 `number`."""
-    return kernel("random.derive_key", [key, number], KEY)
+    return kernel("random.derive_key", KEY, key=key, number=number)
 
 
 def operator_key(seed: float | None) -> Value:
@@ -34,7 +34,7 @@ def operator_key(seed: float | None) -> Value:
         number = next(builder().compilation.memory.setdefault("random operators", itertools.count()))
         key = derive_key(tensor_of(int(model_seed)), tensor_of(number))
     else:
-        return kernel("random.fresh_key", [], KEY, pure=False)
+        return kernel("random.fresh_key", KEY)
     for counter in builder().counters:
         key = derive_key(key, counter)
     return key
@@ -50,12 +50,12 @@ def draw(
     key: Value, *, distribution: str, shape: Shape, element: int, offset: float = 0.0, scale: float = 1.0
 ) -> Value:
     """offset + scale * x, for x "uniform" in [0, 1) or standard "normal"."""
-    parameters = [DISTRIBUTIONS.index(distribution), float(offset), float(scale)]
-    return cast(kernel("random.draw", [key], Type(computed(element), shape), parameters, pure=False), element)
+    result, code = Type(computed(element), shape), DISTRIBUTIONS[distribution]
+    return cast(kernel("random.draw", result, key=key, distribution=code, offset=offset, scale=scale), element)
 
 
 def categorical(key: Value, logits: Value, count: int) -> Value:
     """`count` classes for each row of unnormalised log-probabilities."""
     shape = (logits.shape[0], count)
     uniform = draw(key, distribution="uniform", shape=shape, element=FLOAT64)
-    return kernel("random.choose", [cast(logits, FLOAT32), uniform], Type(INT64, shape))
+    return kernel("random.choose", Type(INT64, shape), logits=cast(logits, FLOAT32), uniform=uniform)

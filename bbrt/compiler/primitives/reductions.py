@@ -32,7 +32,11 @@ def _integer_range(x: Value) -> tuple[int, int]:
 def reduce_to(x: Value, *centre: Value, kind: Reduction, shape: Shape) -> Value:
     """Reduces the axes on which `shape` is 1, so they need not be known until the model runs."""
     working = INT64 if kind == Reduction.MEAN and computed(x.element) == INT32 else computed(x.element)
-    y = kernel("reduce.fold", [cast(value, working) for value in (x, *centre)], Type(working, shape), [kind])
+    wide, result = cast(x, working), Type(working, shape)
+    if centre:
+        y = kernel("reduce.centred", result, x=wide, centres=cast(centre[0], working), kind=kind)
+    else:
+        y = kernel("reduce.fold", result, x=wide, kind=kind)
     narrowed = working != x.element and x.element not in FLOATS
     if narrowed and kind in (Reduction.MAXIMUM, Reduction.MINIMUM) and not dims.is_at_most(1, x.size):
         y = clip(y, *_integer_range(x))  # an empty input gave the wider type's identity
@@ -60,7 +64,7 @@ reduce_min = _reduction(Reduction.MINIMUM)
 @primitive(lambda x, *, axis, **_: Type(INT64, reduced_shape(x.shape, [axis])), follows_layout=True)
 def find_extreme(x: Value, *, kind: Reduction, axis: int, last: bool = False) -> Value:
     """The index of the first, or `last`, MAXIMUM or MINIMUM. NaN beats any number."""
-    return kernel("reduce.search", [widened(x)], Type(INT64, reduced_shape(x.shape, [axis])), [kind, int(last)])
+    return kernel("reduce.search", Type(INT64, reduced_shape(x.shape, [axis])), x=widened(x), kind=kind, last=last)
 
 
 def _softmax(x: Value, axis: int, logarithmic: bool) -> Value:

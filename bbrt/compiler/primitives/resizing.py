@@ -45,18 +45,28 @@ class Table(NamedTuple):
 
 def table_of(length: Dim, stretching: Stretching, method: Method, numbers: Sequence[Value] = ()) -> Table:
     factor, *crop = [reshape(number, [1]) for number in numbers] or [constant(1, FLOAT32), constant([0, 1], FLOAT64)]
-    taps: Dim = 1 << MODES.index(method.mode)
+    taps: Dim = 1 << MODES[method.mode]
     if method.antialias and method.mode != "nearest":
         numerator, denominator = stretching.ratio or (stretching.size, length)
         taps = dims.maximum(taps, dims.ceiling_divide(taps * denominator, dims.maximum(numerator, 1)))
-    choices = MODES.index(method.mode), TRANSFORMS.index(method.transform), ROUNDINGS.index(method.rounding)
-    parameters = [length, *(stretching.ratio or (1, 1)), *choices, method.antialias, method.exclude_outside]
-    types = [
-        Type(INT64, (stretching.size, taps)),
-        Type(FLOAT64, (stretching.size, taps)),
-        Type(BOOL, [stretching.size]),
-    ]
-    return Table(*kernel("resize.taps", [factor, concatenate(*crop, axis=0)], types, [*parameters, method.cubic_a]))
+    numerator, denominator = stretching.ratio or (1, 1)
+    shape = stretching.size, taps
+    indices, weights, outside = kernel(
+        "resize.taps",
+        {"indices": Type(INT64, shape), "weights": Type(FLOAT64, shape), "outside": Type(BOOL, [stretching.size])},
+        factor=factor,
+        crop=concatenate(*crop, axis=0),
+        length=length,
+        numerator=numerator,
+        denominator=denominator,
+        mode=MODES[method.mode],
+        transform=TRANSFORMS[method.transform],
+        rounding=ROUNDINGS[method.rounding],
+        antialias=method.antialias,
+        exclude_outside=method.exclude_outside,
+        cubic_a=method.cubic_a,
+    )
+    return Table(indices, weights, outside)
 
 
 def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Value:
@@ -67,9 +77,17 @@ def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Valu
     down = down or table_of(x.shape[axis - 1], Stretching(x.shape[axis - 1]), Method())
     shape = replaced(shape, axis - 1, down.indices.shape[0])
     channels = [dims.product(x.shape[axis + 1 :])] if axis < x.rank - 1 else []
-    inputs = [reshape(x, [*x.shape[: axis + 1], *channels]), down.indices, down.weights, across.indices, across.weights]
-    result = Type(x.element, [*shape[: axis + 1], *channels])
-    return reshape(kernel("resize.images", inputs, result, [len(channels)], epilogue=True), shape)
+    y = kernel(
+        "resize.images",
+        Type(x.element, [*shape[: axis + 1], *channels]),
+        x=reshape(x, [*x.shape[: axis + 1], *channels]),
+        down_indices=down.indices,
+        down_weights=down.weights,
+        across_indices=across.indices,
+        across_weights=across.weights,
+        has_channels=bool(channels),
+    )
+    return reshape(y, shape)
 
 
 def _resized_type(x: Value, *_: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method) -> Type:

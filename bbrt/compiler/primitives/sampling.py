@@ -23,8 +23,8 @@ def _sampled_type(x: Value, points: Value, **_: str) -> Type:
 @primitive(_sampled_type)
 def sampled(x: Value, points: Value, *, mode: str, padding: str, unit: str) -> Value:
     """x [batch, sizes..., channels] at points [batch, count, axes], whose coordinates start with the last axis."""
-    choices = [MODES.index(mode), PADDINGS.index(padding), UNITS.index(unit)]
-    return kernel("grid.sample", [x, points], _sampled_type(x, points), choices, epilogue=True)
+    choices = dict(mode=MODES[mode], padding=PADDINGS[padding], unit=UNITS[unit])
+    return kernel("grid.sample", _sampled_type(x, points), x=x, points=points, **choices)
 
 
 def _regions_type(x: Value, boxes: Value, *_: Value, bins: tuple[int, int], **__: object) -> Type:
@@ -45,10 +45,20 @@ def aligned_regions(
 ) -> Value:
     """Boxes are rows of (left, top, right, bottom), and `images` says which of the batch each lies in."""
     result = _regions_type(x, boxes, bins=bins)
-    return kernel("regions.align", [x, boxes, images], result, [scale, samples, half_pixel, takes_maximum])
+    return kernel(
+        "regions.align",
+        result,
+        x=x,
+        boxes=boxes,
+        images=images,
+        scale=scale,
+        samples=samples,
+        half_pixel=half_pixel,
+        takes_maximum=takes_maximum,
+    )
 
 
 @primitive(_regions_type)
 def pooled_regions(x: Value, boxes: Value, *, bins: tuple[int, int], scale: float) -> Value:
     """Boxes are rows of (image, left, top, right, bottom)."""
-    return kernel("regions.max_pool", [x, boxes], _regions_type(x, boxes, bins=bins), [scale])
+    return kernel("regions.max_pool", _regions_type(x, boxes, bins=bins), x=x, boxes=boxes, scale=scale)

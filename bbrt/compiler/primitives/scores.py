@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,14 +12,14 @@ from bbrt.compiler.ir.elements import FLOAT32, INT64, STRING
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import with_rank
+from bbrt.kernels.classical.scores import TRANSFORMS
 
 DOMAIN = "ai.onnx.ml"
-TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
-def code_of(name: str, choices: Sequence[str], what: str) -> int:
+def code_of(name: str, choices: Mapping[str, int], what: str) -> int:
     require_choice(what, name, choices)
-    return choices.index(name)
+    return choices[name]
 
 
 def as_table(x: Value) -> Value:
@@ -35,7 +34,7 @@ def either_list(integers: Sequence[int], strings: Sequence[str], what: str) -> n
 
 def transformed(scores: Value, transform: str) -> Value:
     code = code_of(transform, TRANSFORMS, "post_transform")
-    return kernel("scores.transform", [scores], scores.type, [code]) if code else scores
+    return scores if transform == "NONE" else kernel("scores.transform", scores.type, x=scores, transform=code)
 
 
 def classified(scores: Value, labels: np.ndarray, transform: str, total: float = 0.0) -> list[Value]:
@@ -43,6 +42,7 @@ def classified(scores: Value, labels: np.ndarray, transform: str, total: float =
     rows, width = scores.shape
     fits = width == len(labels) or (width, len(labels)) == (1, 2)
     require(fits, "it has {0} scores for {1} labels", width, len(labels))
-    types: Any = [Type(STRING if labels.dtype == object else INT64, (rows,)), Type(FLOAT32, (rows, len(labels)))]
-    parameters = [code_of(transform, TRANSFORMS, "post_transform"), total]
-    return kernel("scores.classify", [scores, constant(labels)], types, parameters)
+    chosen = Type(STRING if labels.dtype == object else INT64, (rows,))
+    results = {"chosen": chosen, "scores": Type(FLOAT32, (rows, len(labels)))}
+    code = code_of(transform, TRANSFORMS, "post_transform")
+    return kernel("scores.classify", results, scores=scores, labels=constant(labels), transform=code, total=total)

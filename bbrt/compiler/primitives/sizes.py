@@ -26,7 +26,7 @@ def symbolic(*, sizes: tuple[Dim, ...], shape: tuple[int, ...], element: int) ->
     """A tensor whose elements are formulas. It costs an instruction only if it is used as data."""
     from bbrt.compiler.primitives.elementwise import cast
 
-    return cast(kernel("movement.sizes", [], Type(INT64, shape), sizes), element)
+    return cast(kernel("movement.sizes", Type(INT64, shape), sizes=sizes), element)
 
 
 def tensor_of(sizes: Any, element: int = INT64) -> Value:

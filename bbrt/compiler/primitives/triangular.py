@@ -35,7 +35,7 @@ def _is_large(a: Value) -> bool:
 
 def _factor(a: Value) -> Value:
     if not _is_large(a):
-        return swap_last_axes(kernel("triangular.cholesky", [a], a.type))
+        return swap_last_axes(kernel("triangular.cholesky", a.type, x=a))
     (corner, above), (below, rest) = (_halves(rows, 2) for rows in _halves(a, 1))
     first = _factor(corner)
     across = _solve(first, swap_last_axes(below), lower=True)
@@ -46,7 +46,7 @@ def _factor(a: Value) -> Value:
 
 def _solve(a: Value, b: Value, lower: bool) -> Value:
     if not _is_large(a) or b.shape[-1] == 1:
-        return kernel("triangular.solve", [a, b], b.type, [int(lower)])
+        return kernel("triangular.solve", b.type, a=a, b=b, lower=lower)
     blocks, sides = [_halves(rows, 2) for rows in _halves(a, 1)], _halves(b, 1)
     first, second = (0, 1) if lower else (1, 0)
     sides[first] = _solve(blocks[first][first], sides[first], lower)

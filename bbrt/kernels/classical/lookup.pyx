@@ -2,12 +2,17 @@
 from libc.math cimport isnan
 from libc.stdint cimport int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport INT64, Call, Failure, borrow, ceiling_divide, int64s, mismatch, same_shape
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport (
+    INT64, Call, Failure, Operand, borrow, ceiling_divide, int64s, mismatch, same_shape,
+)
 
 
 cdef enum:
-    TASK_ELEMENTS = 1024
+    TASK_ELEMENTS = 1024  # each is a binary search, so this many are a few microseconds of work
+
+cdef struct Inputs:
+    Operand x, keys
 
 ctypedef fused key:
     int64_t
@@ -16,7 +21,8 @@ ctypedef fused key:
 
 cdef Failure prepare(Call* call) noexcept nogil:
     """The result is the key's position, or the number of keys if there is none. A NaN key comes last."""
-    if not same_shape(call.operands, call.outputs) or call.operands[1].size == 0:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    if not same_shape(&inputs.x, call.outputs) or inputs.keys.size == 0:
         return mismatch()
     call.tasks, call.nanoseconds = ceiling_divide(call.outputs.size, TASK_ELEMENTS), 20 + 5.0 * call.outputs.size
     return NULL
@@ -36,14 +42,17 @@ cdef inline void search(key[::1] values, key[::1] keys, int64_t[::1] positions, 
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef Py_ssize_t size = call.outputs.size, count = call.operands[1].size
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef Py_ssize_t size = call.outputs.size, count = inputs.keys.size
     begin, end = begin * TASK_ELEMENTS, min(end * TASK_ELEMENTS, size)
-    if call.operands.type == INT64:
-        search[int64_t](int64s(call.operands), int64s(&call.operands[1]), int64s(call.outputs), begin, end)
+    if inputs.x.type == INT64:
+        search[int64_t](int64s(&inputs.x), int64s(&inputs.keys), int64s(call.outputs), begin, end)
     else:
-        search[double](borrow(<double*>call.operands.data, size), borrow(<double*>call.operands[1].data, count),
+        search[double](borrow(<double*>inputs.x.data, size), borrow(<double*>inputs.keys.data, count),
                        int64s(call.outputs), begin, end)
     return NULL
 
 
-register("lookup.position", prepare, run, 0, "int64|float64:dense same:dense:1 -> int64:dense")
+cdef Inputs INPUTS
+declare("lookup.position", prepare, run, 0, Contract(
+    inputs=[rule(INPUTS.x, "int64|float64:dense"), rule(INPUTS.keys, "same:dense:1")], outputs="int64:dense"))

@@ -3,19 +3,34 @@ from libc cimport math
 from libc.stdint cimport int64_t
 from libc.string cimport memmove
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 cimport bbrt.kernels.base.maths as maths
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, ceiling_divide, floats, int64s, mismatch, real_parameter, same_shape,
+    FLOAT32, Call, Failure, Operand, ceiling_divide, floats, int64s, mismatch, same_shape,
 )
 from bbrt.kernels.base.simd cimport LANES, load_part, store_part
 
 
-cdef enum:  # as ONNX numbers them
+cdef enum:
     NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO, PROBIT
 
+TRANSFORMS = {"NONE": NONE, "SOFTMAX": SOFTMAX, "LOGISTIC": LOGISTIC, "SOFTMAX_ZERO": SOFTMAX_ZERO, "PROBIT": PROBIT}
+
 cdef enum:
-    TASK_ROWS = 64
+    TASK_ROWS = 64  # rows are short, so many go through each pass together, to fill its vectors
+
+cdef struct TransformParameters:
+    int64_t transform
+
+cdef struct ClassifyInputs:
+    Operand scores, labels
+
+cdef struct ClassifyOutputs:
+    Operand chosen, scores
+
+cdef struct ClassifyParameters:
+    int64_t transform
+    double total  # one score `s` for two labels stands for the pair (total - s, s)
 
 ctypedef fused real:
     float
@@ -78,17 +93,21 @@ cdef void transform(real* values, Py_ssize_t rows, Py_ssize_t width, int64_t kin
         softmax(values, rows, width, kind == SOFTMAX_ZERO)
 
 
-cdef Failure plan_rows(Call* call) noexcept nogil:
-    call.tasks = ceiling_divide(call.operands.shape[0], TASK_ROWS) if call.operands.size else 0
-    call.nanoseconds = 20 + 2.0 * call.operands.size
-    return NULL if NONE <= call.parameters[0] <= PROBIT else mismatch()
+cdef Failure plan_rows(Call* call, const Operand* scores, int64_t kind) noexcept nogil:
+    call.tasks = ceiling_divide(scores.shape[0], TASK_ROWS) if scores.size else 0
+    call.nanoseconds = 20 + 2.0 * scores.size
+    return NULL if NONE <= kind <= PROBIT else mismatch()
 
 
 cdef Failure prepare_transform(Call* call) noexcept nogil:
-    return plan_rows(call) if same_shape(call.operands, call.outputs) else mismatch()
+    cdef const TransformParameters* parameters = <TransformParameters*>call.parameters
+    if not same_shape(call.operands, call.outputs):
+        return mismatch()
+    return plan_rows(call, call.operands, parameters.transform)
 
 
 cdef Failure run_transform(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const TransformParameters* parameters = <TransformParameters*>call.parameters
     cdef Py_ssize_t width = call.outputs.shape[1], row_bytes = width * call.outputs.itemsize, task, rows
     cdef char* values
     for task in range(begin, end):
@@ -96,27 +115,32 @@ cdef Failure run_transform(Call* call, Py_ssize_t begin, Py_ssize_t end, char* s
         values = call.outputs.data + task * TASK_ROWS * row_bytes
         memmove(values, call.operands.data + task * TASK_ROWS * row_bytes, rows * row_bytes)
         if call.outputs.type == FLOAT32:
-            transform(<float*>values, rows, width, call.parameters[0])
+            transform(<float*>values, rows, width, parameters.transform)
         else:
-            transform(<double*>values, rows, width, call.parameters[0])
+            transform(<double*>values, rows, width, parameters.transform)
     return NULL
 
 
 cdef Failure prepare_classify(Call* call) noexcept nogil:
-    """One score `s` for two labels stands for the pair (total - s, s), where the total is the second parameter."""
-    cdef Py_ssize_t rows = call.operands.shape[0], width = call.operands.shape[1], classes = call.operands[1].size
-    if (classes == 0 or width != classes and (width != 1 or classes != 2) or call.outputs.size != rows
-            or call.outputs.type != call.operands[1].type or call.outputs[1].shape[0] != rows
-            or call.outputs[1].shape[1] != classes):
+    cdef const ClassifyInputs* inputs = <ClassifyInputs*>call.operands
+    cdef const ClassifyOutputs* outputs = <ClassifyOutputs*>call.outputs
+    cdef const ClassifyParameters* parameters = <ClassifyParameters*>call.parameters
+    cdef Py_ssize_t rows = inputs.scores.shape[0], width = inputs.scores.shape[1], classes = inputs.labels.size
+    if (classes == 0 or width != classes and (width != 1 or classes != 2) or outputs.chosen.size != rows
+            or outputs.chosen.type != inputs.labels.type or outputs.scores.shape[0] != rows
+            or outputs.scores.shape[1] != classes):
         return mismatch()
-    return plan_rows(call)
+    return plan_rows(call, &inputs.scores, parameters.transform)
 
 
 cdef Failure run_classify(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef float[::1] raw = floats(call.operands), scores = floats(&call.outputs[1])
-    cdef int64_t[::1] labels = int64s(&call.operands[1]), chosen = int64s(call.outputs)
-    cdef Py_ssize_t width = call.operands.shape[1], classes = labels.shape[0], task, first, last, row, index, best
-    cdef float total = <float>real_parameter(call, 1), score, largest
+    cdef const ClassifyInputs* inputs = <ClassifyInputs*>call.operands
+    cdef const ClassifyOutputs* outputs = <ClassifyOutputs*>call.outputs
+    cdef const ClassifyParameters* parameters = <ClassifyParameters*>call.parameters
+    cdef float[::1] raw = floats(&inputs.scores), scores = floats(&outputs.scores)
+    cdef int64_t[::1] labels = int64s(&inputs.labels), chosen = int64s(&outputs.chosen)
+    cdef Py_ssize_t width = inputs.scores.shape[1], classes = labels.shape[0], task, first, last, row, index, best
+    cdef float total = <float>parameters.total, score, largest
     for task in range(begin, end):
         first, last = task * TASK_ROWS, min((task + 1) * TASK_ROWS, chosen.shape[0])
         if width != classes:
@@ -132,10 +156,18 @@ cdef Failure run_classify(Call* call, Py_ssize_t begin, Py_ssize_t end, char* sc
                     best = index if score > largest else best
                     largest = max(largest, score)
                 chosen[row] = labels[best]
-        transform(&scores[first * classes], last - first, classes, call.parameters[0])
+        transform(&scores[first * classes], last - first, classes, parameters.transform)
     return NULL
 
 
-register("scores.transform", prepare_transform, run_transform, 0, "float32|float64:dense:2 -> same:dense:2", 1)
-register("scores.classify", prepare_classify, run_classify, 0,
-         "float32:dense:2 int64|string:dense:1 -> int64|string:dense:1 float32:dense:2", 2)
+cdef TransformParameters TRANSFORM_PARAMETERS
+declare("scores.transform", prepare_transform, run_transform, 0,
+        Contract(inputs="float32|float64:dense:2", outputs="same:dense:2", parameters=TRANSFORM_PARAMETERS))
+
+cdef ClassifyInputs CLASSIFY_INPUTS
+cdef ClassifyOutputs CLASSIFY_OUTPUTS
+cdef ClassifyParameters CLASSIFY_PARAMETERS
+declare("scores.classify", prepare_classify, run_classify, 0, Contract(
+    inputs=[rule(CLASSIFY_INPUTS.scores, "float32:dense:2"), rule(CLASSIFY_INPUTS.labels, "int64|string:dense:1")],
+    outputs=[rule(CLASSIFY_OUTPUTS.chosen, "int64|string:dense:1"), rule(CLASSIFY_OUTPUTS.scores, "float32:dense:2")],
+    parameters=CLASSIFY_PARAMETERS))

@@ -2,8 +2,8 @@
 from libc cimport math
 from libc.stdint cimport int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, floats, int64s, mismatch, real_parameter
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, floats, int64s, mismatch
 from bbrt.kernels.base.maths cimport exp, tanh
 from bbrt.kernels.base.simd cimport LANES, load, load_part, splat, store, sum_lanes, vf
 
@@ -11,29 +11,48 @@ from bbrt.kernels.base.simd cimport LANES, load, load_part, splat, store, sum_la
 cdef enum:
     LINEAR, POLY, RBF, SIGMOID
 
-cdef enum:
-    PANEL = 32  # support vectors are packed as [panel, feature, PANEL]
-    TASK_ROWS = 4
+KERNEL_TYPES = {"LINEAR": LINEAR, "POLY": POLY, "RBF": RBF, "SIGMOID": SIGMOID}
 
-cdef enum:  # the operands of `decide`
-    ROWS, VECTORS, COEFFICIENTS, STARTS, RHO
+cpdef enum:
+    PANEL = 32  # support vectors in a panel: two of the widest vectors, which `compare` takes at once
+
+cdef enum:
+    TASK_ROWS = 4  # by two vectors is eight sums, which fit the registers and hide a multiply-add's latency
+
+cdef struct DecideInputs:
+    Operand rows
+    Operand vectors  # [panel, feature, PANEL]
+    Operand coefficients
+    Operand starts   # of each class's range of support vectors, and the end of the last. One class means regression.
+    Operand rho
+
+cdef struct Parameters:
+    int64_t kernel_type
+    double gamma, constant
+    int64_t degree
+
+cdef struct VoteInputs:
+    Operand decisions, labels
+
+cdef struct CoupleInputs:
+    Operand decisions
+    Operand slopes, intercepts  # of each pair's fitted sigmoid
 
 
 cdef Failure prepare_decide(Call* call) noexcept nogil:
-    """STARTS gives each class's range of support vectors. One class means regression. Parameters: the kernel function,
-    its gamma, its constant term and its degree."""
-    cdef const Operand* operands = call.operands
-    cdef Py_ssize_t rows = operands[ROWS].shape[0], classes = operands[STARTS].size - 1
-    cdef Py_ssize_t vectors = operands[COEFFICIENTS].shape[1]
-    if (not 1 <= classes < 1 << 24 or operands[VECTORS].shape[0] != ceiling_divide(vectors, PANEL)
-            or operands[VECTORS].shape[1] != operands[ROWS].shape[1] or operands[VECTORS].shape[2] != PANEL
-            or operands[COEFFICIENTS].shape[0] != max(classes - 1, 1) or not LINEAR <= call.parameters[0] <= SIGMOID
-            or operands[RHO].size != max(classes * (classes - 1) // 2, 1) or call.parameters[3] < 0
-            or call.outputs.shape[0] != rows or call.outputs.shape[1] != operands[RHO].size):
+    cdef const DecideInputs* inputs = <DecideInputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef Py_ssize_t rows = inputs.rows.shape[0], classes = inputs.starts.size - 1
+    cdef Py_ssize_t vectors = inputs.coefficients.shape[1]
+    if (not 1 <= classes < 1 << 24 or inputs.vectors.shape[0] != ceiling_divide(vectors, PANEL)
+            or inputs.vectors.shape[1] != inputs.rows.shape[1] or inputs.vectors.shape[2] != PANEL
+            or inputs.coefficients.shape[0] != max(classes - 1, 1) or not LINEAR <= parameters.kernel_type <= SIGMOID
+            or inputs.rho.size != max(classes * (classes - 1) // 2, 1) or parameters.degree < 0
+            or call.outputs.shape[0] != rows or call.outputs.shape[1] != inputs.rho.size):
         return mismatch()
     call.tasks = ceiling_divide(rows, TASK_ROWS)
-    call.scratch_bytes = TASK_ROWS * operands[VECTORS].shape[0] * PANEL * sizeof(float)
-    call.flops = 3.0 * rows * vectors * (operands[ROWS].shape[1] + classes + 8)
+    call.scratch_bytes = TASK_ROWS * inputs.vectors.shape[0] * PANEL * sizeof(float)
+    call.flops = 3.0 * rows * vectors * (inputs.rows.shape[1] + classes + 8)
     return NULL
 
 
@@ -70,15 +89,17 @@ cdef inline vf power(vf base, int64_t exponent) noexcept nogil:
 
 cdef void fill_similarities(const Call* call, Py_ssize_t first, Py_ssize_t rows, float* results,
                             Py_ssize_t stride) noexcept nogil:
-    cdef const Operand* x = &call.operands[ROWS]
+    cdef const DecideInputs* inputs = <DecideInputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Operand* x = &inputs.rows
     cdef const float* first_row = <const float*>x.data + first * x.strides[0]
     cdef const float* vectors
-    cdef int64_t kind = call.parameters[0]
-    cdef vf gamma = splat(real_parameter(call, 1)), constant = splat(real_parameter(call, 2)), value
+    cdef int64_t kind = parameters.kernel_type
+    cdef vf gamma = splat(parameters.gamma), constant = splat(parameters.constant), value
     cdef Py_ssize_t index, at, row
     for index in range(stride // (2 * LANES)):
         at = index * 2 * LANES
-        vectors = <const float*>call.operands[VECTORS].data + at // PANEL * PANEL * x.shape[1] + at % PANEL
+        vectors = <const float*>inputs.vectors.data + at // PANEL * PANEL * x.shape[1] + at % PANEL
         if rows == TASK_ROWS:
             compare(x, first_row, vectors, results + at, stride, TASK_ROWS, kind == RBF)
         else:
@@ -89,7 +110,7 @@ cdef void fill_similarities(const Call* call, Py_ssize_t first, Py_ssize_t rows,
         if kind == RBF:
             value = exp(-gamma * value)
         elif kind == POLY:
-            value = power(gamma * value + constant, call.parameters[3])
+            value = power(gamma * value + constant, parameters.degree)
         elif kind == SIGMOID:
             value = tanh(gamma * value + constant)
         store(results + index * LANES, value)
@@ -104,11 +125,12 @@ cdef inline vf weigh(const float* values, const float* weights, Py_ssize_t begin
 
 
 cdef Failure run_decide(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef int64_t[::1] starts = int64s(&call.operands[STARTS])
-    cdef float[::1] rho = floats(&call.operands[RHO]), decisions = floats(call.outputs)
-    cdef const float* weights = <const float*>call.operands[COEFFICIENTS].data
+    cdef const DecideInputs* inputs = <DecideInputs*>call.operands
+    cdef int64_t[::1] starts = int64s(&inputs.starts)
+    cdef float[::1] rho = floats(&inputs.rho), decisions = floats(call.outputs)
+    cdef const float* weights = <const float*>inputs.coefficients.data
     cdef const float* values
-    cdef Py_ssize_t vectors = call.operands[COEFFICIENTS].shape[1], stride = call.operands[VECTORS].shape[0] * PANEL
+    cdef Py_ssize_t vectors = inputs.coefficients.shape[1], stride = inputs.vectors.shape[0] * PANEL
     cdef Py_ssize_t classes = starts.shape[0] - 1, task, rows, row, first, second, pair, at
     for first in range(classes):
         if not 0 <= starts[first] <= starts[first + 1] <= vectors:
@@ -129,22 +151,24 @@ cdef Failure run_decide(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     return NULL
 
 
-cdef bint holds_pairs(const Call* call, Py_ssize_t classes) noexcept nogil:
-    return (2 <= classes < 1 << 24 and call.operands.shape[1] == classes * (classes - 1) // 2
-            and call.outputs.shape[0] == call.operands.shape[0])
+cdef bint holds_pairs(const Operand* decisions, const Operand* y, Py_ssize_t classes) noexcept nogil:
+    return (2 <= classes < 1 << 24 and decisions.shape[1] == classes * (classes - 1) // 2
+            and y.shape[0] == decisions.shape[0])
 
 
 cdef Failure prepare_vote(Call* call) noexcept nogil:
-    if not holds_pairs(call, call.operands[1].size) or call.outputs.type != call.operands[1].type:
+    cdef const VoteInputs* inputs = <VoteInputs*>call.operands
+    if not holds_pairs(&inputs.decisions, call.outputs, inputs.labels.size) or call.outputs.type != inputs.labels.type:
         return mismatch()
-    call.tasks, call.scratch_bytes = call.outputs.size, call.operands[1].size * sizeof(int)
+    call.tasks, call.scratch_bytes = call.outputs.size, inputs.labels.size * sizeof(int)
     return NULL
 
 
 cdef Failure run_vote(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef float[::1] decisions = floats(call.operands)
-    cdef int64_t[::1] labels = int64s(&call.operands[1]), chosen = int64s(call.outputs)
-    cdef Py_ssize_t classes = labels.shape[0], at = begin * call.operands.shape[1], row, first, second, best
+    cdef const VoteInputs* inputs = <VoteInputs*>call.operands
+    cdef float[::1] decisions = floats(&inputs.decisions)
+    cdef int64_t[::1] labels = int64s(&inputs.labels), chosen = int64s(call.outputs)
+    cdef Py_ssize_t classes = labels.shape[0], at = begin * inputs.decisions.shape[1], row, first, second, best
     cdef int* votes = <int*>scratch
     for row in range(begin, end):
         best = 0
@@ -160,12 +184,13 @@ cdef Failure run_vote(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 
 
 cdef Failure prepare_couple(Call* call) noexcept nogil:
-    """The second and third inputs are the slope and intercept of each pair's fitted sigmoid."""
-    cdef Py_ssize_t classes = call.outputs.shape[1], pairs = call.operands.shape[1]
-    if not holds_pairs(call, classes) or call.operands[1].size != pairs or call.operands[2].size != pairs:
+    cdef const CoupleInputs* inputs = <CoupleInputs*>call.operands
+    cdef Py_ssize_t classes = call.outputs.shape[1], pairs = inputs.decisions.shape[1]
+    if (not holds_pairs(&inputs.decisions, call.outputs, classes)
+            or inputs.slopes.size != pairs or inputs.intercepts.size != pairs):
         return mismatch()
     call.tasks, call.scratch_bytes = call.outputs.shape[0], (classes + 2) * classes * sizeof(double)
-    call.nanoseconds = 20 + 40.0 * call.operands.size
+    call.nanoseconds = 20 + 40.0 * inputs.decisions.size
     return NULL
 
 
@@ -197,8 +222,9 @@ cdef void minimise(const double* q, double* p, double* qp, Py_ssize_t classes) n
 
 
 cdef Failure run_couple(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef float[::1] decisions = floats(call.operands), probabilities = floats(call.outputs)
-    cdef float[::1] slopes = floats(&call.operands[1]), intercepts = floats(&call.operands[2])
+    cdef const CoupleInputs* inputs = <CoupleInputs*>call.operands
+    cdef float[::1] decisions = floats(&inputs.decisions), probabilities = floats(call.outputs)
+    cdef float[::1] slopes = floats(&inputs.slopes), intercepts = floats(&inputs.intercepts)
     cdef Py_ssize_t classes = call.outputs.shape[1], row, i, j, pair
     cdef double* q = <double*>scratch
     cdef double* p = q + classes * classes
@@ -221,7 +247,21 @@ cdef Failure run_couple(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     return NULL
 
 
-register("svm.decide", prepare_decide, run_decide, 0,
-         "float32:strided:2 float32:dense:3 float32:dense:2 int64:dense:1 float32:dense:1 -> float32:dense:2", 4, True)
-register("svm.vote", prepare_vote, run_vote, 0, "float32:dense:2 int64|string:dense:1 -> int64|string:dense:1")
-register("svm.couple", prepare_couple, run_couple, 0, "float32:dense:2 same:dense:1 same:dense:1 -> same:dense:2")
+cdef DecideInputs DECIDE_INPUTS
+cdef Parameters PARAMETERS
+declare("svm.decide", prepare_decide, run_decide, 0, Contract(
+    inputs=[rule(DECIDE_INPUTS.rows, "float32:strided:2"), rule(DECIDE_INPUTS.vectors, "float32:dense:3"),
+            rule(DECIDE_INPUTS.coefficients, "float32:dense:2"), rule(DECIDE_INPUTS.starts, "int64:dense:1"),
+            rule(DECIDE_INPUTS.rho, "float32:dense:1")],
+    outputs="float32:dense:2", parameters=PARAMETERS))
+
+cdef VoteInputs VOTE_INPUTS
+declare("svm.vote", prepare_vote, run_vote, 0, Contract(
+    inputs=[rule(VOTE_INPUTS.decisions, "float32:dense:2"), rule(VOTE_INPUTS.labels, "int64|string:dense:1")],
+    outputs="int64|string:dense:1"))
+
+cdef CoupleInputs COUPLE_INPUTS
+declare("svm.couple", prepare_couple, run_couple, 0, Contract(
+    inputs=[rule(COUPLE_INPUTS.decisions, "float32:dense:2"), rule(COUPLE_INPUTS.slopes, "same:dense:1"),
+            rule(COUPLE_INPUTS.intercepts, "same:dense:1")],
+    outputs="same:dense:2"))

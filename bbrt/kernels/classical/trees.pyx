@@ -6,28 +6,35 @@ and reads column 0, whose key is zero, so a walk that has arrived stays put. Its
 is one sum to make, and otherwise its row in the table of weights.
 
 Many walks advance together, which hides the latency of their loads: a block of rows down one tree, or one row down a
-block of trees. Where a tree's levels are narrow, a block of rows instead *sweeps* them, testing each node on vectors.
+block of trees. Where a tree's levels are small, a block of rows instead *sweeps* them, testing each node on vectors.
 """
 from libc.math cimport NAN, fmax, fmin
-from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, fail, mismatch
 from bbrt.kernels.base.simd cimport LANES, is_above_unsigned, is_same, splat_integer, vi
+
+import numpy as np
 
 
 cdef enum:
     BLOCK = 128     # walks that advance together; the keys of thirty columns then take half of a 32 KB cache
     GROUP = 4       # walks in one turn of the inner loop; the spare ones of the last group are never read
     FEW_ROWS = 12   # fewer than this cannot hide a step's latency, so each goes across the trees
-    SHALLOW = 16    # levels that a walk takes between looks at whether all have arrived
+    SHALLOW = 16    # levels that a walk takes between looks at whether all have arrived: most trees need no look
 
-cdef enum:  # operands
-    ROWS, NODES, TREES, SWEEPS, COLUMNS, FIRST_TARGETS, WEIGHTS, BASE
-
-cdef enum:  # as ONNX numbers them
+cdef enum:
     AVERAGE, SUM, MIN, MAX
+
+AGGREGATES = {"AVERAGE": AVERAGE, "SUM": SUM, "MIN": MIN, "MAX": MAX}
+
+cdef struct Inputs:
+    Operand rows, nodes, trees, sweeps, columns, first_targets, weights, base
+
+cdef struct Parameters:
+    int64_t aggregate
 
 cdef struct NarrowNode:
     uint32_t threshold
@@ -43,8 +50,12 @@ cdef struct Tree:  # the deepest come first
     uint32_t root
     uint32_t depth
     uint32_t swept_levels
-    uint32_t first_sweep  # the range of SWEEPS that lists the branches on those levels
+    uint32_t first_sweep  # the range of `sweeps` that lists the branches on those levels
     uint32_t last_sweep
+
+cdef struct Column:
+    uint32_t feature
+    uint32_t missing_is_high  # whether NaN has the highest key, or else the lowest
 
 cdef struct Forest:
     # Nodes are data, so `prepare` cannot check them. These two keep every step inside its tables.
@@ -66,25 +77,27 @@ ctypedef fused Node:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Forest* forest = <Forest*>call.plan
-    cdef const Operand* operands = call.operands
-    cdef Py_ssize_t rows = operands[ROWS].shape[0], trees = operands[TREES].shape[0], columns = 1
-    forest.targets, forest.aggregate = operands[BASE].size, call.parameters[0]
-    forest.weights_in_nodes = operands[WEIGHTS].size == 0
-    if (operands[NODES].itemsize != operands[ROWS].itemsize or operands[NODES].shape[1] != 2
-            or not 0 < operands[NODES].shape[0] < 0x7fffffff or operands[TREES].shape[1] * 4 != sizeof(Tree)
-            or operands[COLUMNS].shape[1] != 2 or operands[FIRST_TARGETS].size != operands[WEIGHTS].shape[0]
-            or operands[WEIGHTS].shape[1] > forest.targets or not AVERAGE <= call.parameters[0] <= MAX
+    cdef Py_ssize_t rows = inputs.rows.shape[0], trees = inputs.trees.shape[0], columns = 1
+    forest.targets, forest.aggregate = inputs.base.size, parameters.aggregate
+    forest.weights_in_nodes = inputs.weights.size == 0
+    if (inputs.nodes.itemsize != inputs.rows.itemsize or inputs.nodes.shape[1] != 2
+            or not 0 < inputs.nodes.shape[0] < 0x7fffffff or inputs.trees.shape[1] * 4 != sizeof(Tree)
+            or inputs.columns.shape[1] * 4 != sizeof(Column)
+            or inputs.first_targets.size != inputs.weights.shape[0]
+            or inputs.weights.shape[1] > forest.targets or not AVERAGE <= parameters.aggregate <= MAX
             or forest.weights_in_nodes and (forest.targets != 1 or forest.aggregate > SUM)
             or call.outputs.shape[0] != rows or call.outputs.shape[1] != forest.targets):
         return mismatch()
-    while columns <= operands[COLUMNS].shape[0]:
+    while columns <= inputs.columns.shape[0]:
         columns *= 2
-    forest.last_node, forest.column_mask = operands[NODES].shape[0] - 1, columns - 1
+    forest.last_node, forest.column_mask = inputs.nodes.shape[0] - 1, columns - 1
     forest.block = 1 if rows < FEW_ROWS else BLOCK
     call.tasks = ceiling_divide(rows, forest.block)
-    call.scratch_bytes = BLOCK * 4 + forest.block * (forest.targets * 8 + columns * operands[ROWS].itemsize)
-    call.nanoseconds = 20 + rows * (3.0 * trees + operands[COLUMNS].shape[0])
+    call.scratch_bytes = BLOCK * 4 + forest.block * (forest.targets * 8 + columns * inputs.rows.itemsize)
+    call.nanoseconds = 20 + rows * (3.0 * trees + inputs.columns.shape[0])
     return NULL
 
 
@@ -104,8 +117,9 @@ cdef inline uint64_t wide_key(double value, uint64_t missing) noexcept nogil:
 
 cdef inline Failure make_keys(const Node* nodes, Call* call, char* keys, Py_ssize_t first_row, Py_ssize_t rows,
                               Py_ssize_t block) noexcept nogil:
-    cdef const Operand* x = &call.operands[ROWS]
-    cdef uint32_t[::1] columns = borrow(<uint32_t*>call.operands[COLUMNS].data, call.operands[COLUMNS].size)
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Operand* x = &inputs.rows
+    cdef const Column* columns = <const Column*>inputs.columns.data
     cdef float[::1] narrow = borrow(<float*>x.data, x.span)
     cdef double[::1] wide = borrow(<double*>x.data, x.span)
     cdef Py_ssize_t row_stride = x.strides[0], stride = x.strides[1], features = x.shape[1], column, row, at, target
@@ -115,11 +129,11 @@ cdef inline Failure make_keys(const Node* nodes, Call* call, char* keys, Py_ssiz
             (<uint32_t*>keys)[row] = 0
         else:
             (<uint64_t*>keys)[row] = 0
-    for column in range(columns.shape[0] // 2):
-        if columns[2 * column] >= features:
-            return fail(call, "a tree reads feature {0}, but the input has {1}", columns[2 * column], features)
-        at, target = first_row * row_stride + columns[2 * column] * stride, (column + 1) * block
-        missing = -<uint64_t>(columns[2 * column + 1] != 0)
+    for column in range(inputs.columns.shape[0]):
+        if columns[column].feature >= features:
+            return fail(call, "a tree reads feature {0}, but the input has {1}", columns[column].feature, features)
+        at, target = first_row * row_stride + columns[column].feature * stride, (column + 1) * block
+        missing = -<uint64_t>(columns[column].missing_is_high != 0)
         for row in range(rows):
             if Node is NarrowNode:
                 (<uint32_t*>keys)[target + row] = narrow_key(narrow[at + row * row_stride], <uint32_t>missing)
@@ -188,9 +202,10 @@ cdef inline double weight_in(const Node* leaf) noexcept nogil:
 cdef void add_leaves(const Node* nodes, const Call* call, Scratch scratch, Py_ssize_t walks,
                      Py_ssize_t stride) noexcept nogil:
     """Brings each walk's leaf into totals that lie `stride` apart. For MIN and MAX, NaN stands for no weight."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Forest* forest = <Forest*>call.plan
-    cdef const Operand* table = &call.operands[WEIGHTS]
-    cdef uint32_t[::1] first_targets = borrow(<uint32_t*>call.operands[FIRST_TARGETS].data, table.shape[0])
+    cdef const Operand* table = &inputs.weights
+    cdef uint32_t[::1] first_targets = borrow(<uint32_t*>inputs.first_targets.data, table.shape[0])
     cdef size_t width = table.shape[1], last_leaf = table.shape[0] - 1, last_target = forest.targets - width
     cdef size_t leaf, index
     cdef int aggregate = forest.aggregate
@@ -214,16 +229,17 @@ cdef void add_leaves(const Node* nodes, const Call* call, Scratch scratch, Py_ss
 
 
 cdef void walk_rows(const Node* nodes, const Call* call, Scratch scratch, Py_ssize_t rows) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Forest* forest = <Forest*>call.plan
-    cdef const uint32_t* branches = <const uint32_t*>call.operands[SWEEPS].data
+    cdef const uint32_t* branches = <const uint32_t*>inputs.sweeps.data
     cdef const Tree* tree
     cdef Py_ssize_t index, row
     cdef size_t level, first_level, root
-    for index in range(call.operands[TREES].shape[0]):
-        tree = <const Tree*>call.operands[TREES].data + index
+    for index in range(inputs.trees.shape[0]):
+        tree = <const Tree*>inputs.trees.data + index
         first_level = row = 0
         if Node is NarrowNode:
-            if LANES >= 8 and tree.last_sweep <= call.operands[SWEEPS].size:  # four lanes do not pay
+            if LANES >= 8 and tree.last_sweep <= inputs.sweeps.size:  # four lanes do not pay
                 first_level = tree.swept_levels
                 while rows - row > 6 * LANES:
                     sweep(nodes, forest, tree, branches, scratch, row, 8)
@@ -273,15 +289,16 @@ cdef void walk_trees(const Node* nodes, const Call* call, Scratch scratch, const
 
 
 cdef void write_totals(const Call* call, const double* totals, Py_ssize_t first_row, Py_ssize_t rows) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Forest* forest = <Forest*>call.plan
-    cdef double[::1] base = borrow(<double*>call.operands[BASE].data, forest.targets)
+    cdef double[::1] base = borrow(<double*>inputs.base.data, forest.targets)
     cdef Py_ssize_t row, target, at
     cdef double total
     for row in range(rows):
         for target in range(forest.targets):
             total, at = totals[row * forest.targets + target], (first_row + row) * forest.targets + target
             if forest.aggregate == AVERAGE:
-                total /= max(call.operands[TREES].shape[0], 1)
+                total /= max(inputs.trees.shape[0], 1)
             elif forest.aggregate > SUM and total != total:
                 total = 0
             if call.outputs.type == FLOAT32:
@@ -291,9 +308,10 @@ cdef void write_totals(const Call* call, const double* totals, Py_ssize_t first_
 
 
 cdef Failure run_block(const Node* nodes, Call* call, Scratch scratch, Py_ssize_t first_row) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Forest* forest = <Forest*>call.plan
-    cdef const Tree* trees = <const Tree*>call.operands[TREES].data
-    cdef Py_ssize_t rows = min(forest.block, call.outputs.shape[0] - first_row), count = call.operands[TREES].shape[0]
+    cdef const Tree* trees = <const Tree*>inputs.trees.data
+    cdef Py_ssize_t rows = min(forest.block, call.outputs.shape[0] - first_row), count = inputs.trees.shape[0]
     cdef Py_ssize_t index
     cdef Failure failure
     if forest.block == 1:
@@ -314,6 +332,7 @@ cdef Failure run_block(const Node* nodes, Call* call, Scratch scratch, Py_ssize_
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* memory) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Forest* forest = <Forest*>call.plan
     cdef Scratch scratch
     cdef Failure failure = NULL
@@ -321,14 +340,29 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* memory) noe
     scratch.totals = <double*>(scratch.positions + BLOCK)
     scratch.keys = <char*>(scratch.totals + forest.block * forest.targets)
     while begin < end and failure == NULL:
-        if call.operands[ROWS].type == FLOAT32:
-            failure = run_block(<const NarrowNode*>call.operands[NODES].data, call, scratch, begin * forest.block)
+        if inputs.rows.type == FLOAT32:
+            failure = run_block(<const NarrowNode*>inputs.nodes.data, call, scratch, begin * forest.block)
         else:
-            failure = run_block(<const WideNode*>call.operands[NODES].data, call, scratch, begin * forest.block)
+            failure = run_block(<const WideNode*>inputs.nodes.data, call, scratch, begin * forest.block)
         begin += 1
     return failure
 
 
-register("trees.ensemble", prepare, run, sizeof(Forest),
-         "float32|float64:strided:2 uint32|uint64:dense:2 uint32:dense:2 uint32:dense:1 uint32:dense:2 uint32:dense:1 "
-         "same:dense:2 float64:dense:1 -> float32|float64:dense:2", 1)
+def table_types():
+    """The NumPy types of a narrow node, a wide node, a tree and a column, for the compiler to fill in by name."""
+    cdef NarrowNode narrow
+    cdef WideNode wide
+    cdef Tree tree
+    cdef Column column
+    items = <NarrowNode[:1]>&narrow, <WideNode[:1]>&wide, <Tree[:1]>&tree, <Column[:1]>&column
+    return [np.asarray(item).dtype for item in items]
+
+
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("trees.ensemble", prepare, run, sizeof(Forest), Contract(
+    inputs=[rule(INPUTS.rows, "float32|float64:strided:2"), rule(INPUTS.nodes, "uint32|uint64:dense:2"),
+            rule(INPUTS.trees, "uint32:dense:2"), rule(INPUTS.sweeps, "uint32:dense:1"),
+            rule(INPUTS.columns, "uint32:dense:2"), rule(INPUTS.first_targets, "uint32:dense:1"),
+            rule(INPUTS.weights, "same:dense:2"), rule(INPUTS.base, "float64:dense:1")],
+    outputs="float32|float64:dense:2", parameters=PARAMETERS))

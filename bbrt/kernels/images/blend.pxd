@@ -9,11 +9,15 @@ ctypedef fused real:
     double
 
 cdef enum:
-    NEAREST, LINEAR, CUBIC
+    NEAREST, LINEAR, CUBIC  # a mode blends 2**mode pixels along each axis
 
 cdef struct Tap:
     Py_ssize_t offset  # in elements
     double weight
+
+
+cdef inline dict modes_by_name():
+    return {"nearest": NEAREST, "linear": LINEAR, "cubic": CUBIC}
 
 
 cdef inline double cubic_weight(double distance, double a) noexcept nogil:

@@ -5,28 +5,31 @@ A point's coordinates go from the last axis of the image to the first.
 from libc.math cimport floor, fmod, rint
 from libc.stdint cimport INT32_MAX, int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.images.blend cimport CUBIC, LINEAR, NEAREST, Tap, blend, cubic_weight, fill, real
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.images.blend cimport CUBIC, LINEAR, NEAREST, Tap, blend, cubic_weight, fill, modes_by_name, real
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, mismatch, row_stride_of
 
-
-MODES = ("nearest", "linear", "cubic")
-PADDINGS = ("zeros", "border", "reflection")
-UNITS = ("edges", "centers", "pixels")  # -1 and 1 are the outer edges, or the outer pixels' centres; or no scaling
 
 cdef enum:
     ZEROS, BORDER, REFLECTION
 
-cdef enum:
+cdef enum:  # -1 and 1 are the outer edges, or the outer pixels' centres; or coordinates are not scaled
     EDGES, CENTERS, PIXELS
 
-cdef enum:
-    MODE, PADDING, UNIT, PARAMETERS
+MODES = modes_by_name()
+PADDINGS = {"zeros": ZEROS, "border": BORDER, "reflection": REFLECTION}
+UNITS = {"edges": EDGES, "centers": CENTERS, "pixels": PIXELS}
 
 cdef enum:
-    MAX_TAP_BITS = 16
-    TASK_ELEMENTS = 8192
+    MAX_TAP_BITS = 16  # a point's taps then take 1 MB of scratch
+    TASK_ELEMENTS = 8192  # a task's results stay in the first-level cache for the epilogue
+
+cdef struct Inputs:
+    Operand x, points
+
+cdef struct Parameters:
+    int64_t mode, padding, unit
 
 cdef struct Grid:
     Py_ssize_t points
@@ -36,12 +39,14 @@ cdef struct Grid:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Grid* plan = <Grid*>call.plan
-    cdef const Operand* x = call.operands
-    cdef const Operand* points = &call.operands[1]
+    cdef const Operand* x = &inputs.x
+    cdef const Operand* points = &inputs.points
     cdef const Operand* y = call.outputs
     cdef int axis, axes = x.rank - 2
-    cdef int64_t mode = call.parameters[MODE]
+    cdef int64_t mode = parameters.mode
     if (axes < 1 or points.shape[2] != axes or not x.shape[0] == points.shape[0] == y.shape[0]
             or y.shape[1] != points.shape[1] or y.shape[2] != x.shape[axes + 1] or not NEAREST <= mode <= CUBIC):
         return mismatch()
@@ -58,13 +63,13 @@ cdef Failure prepare(Call* call) noexcept nogil:
     call.scratch_bytes = sizeof(Tap) << mode * axes
     call.flops = 2.0 * y.size * (1 << mode * axes)
     call.nanoseconds = 20 + call.flops / 30 + 8.0 * plan.points
-    return prepare_chain(&plan.chain, call, 2, PARAMETERS)
+    return plan_chain(&plan.chain, call)
 
 
-cdef int taps_at_edge(Tap* taps, double x, Py_ssize_t length, int mode, const int64_t* parameters) noexcept nogil:
+cdef int taps_at_edge(Tap* taps, double x, Py_ssize_t length, int mode, const Parameters* parameters) noexcept nogil:
     """The taps along one axis, by index, where some may lie outside it. Those that would read zeros are left out."""
-    cdef int64_t padding = parameters[PADDING]
-    cdef bint on_centers = parameters[UNIT] == CENTERS
+    cdef int64_t padding = parameters.padding
+    cdef bint on_centers = parameters.unit == CENTERS
     cdef double margin = 0 if on_centers else 0.5
     cdef Py_ssize_t index, period = max(2 * length - 2 * on_centers, 1)
     cdef int tap, count = 1 << mode, kept = 0
@@ -109,7 +114,9 @@ cdef inline real in_pixels(real x, Py_ssize_t length, int64_t unit) noexcept nog
 
 cdef inline void sample_point(real* target, const real* image, const real* point, const Call* call, Tap* taps, int axes,
                               int mode) noexcept nogil:
-    cdef const Operand* x = call.operands
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Operand* x = &inputs.x
     cdef Py_ssize_t length, tap, count = 1, channels = x.shape[axes + 1]
     cdef Tap along[4]
     cdef int axis, step, steps
@@ -117,12 +124,12 @@ cdef inline void sample_point(real* target, const real* image, const real* point
     taps[0] = Tap(0, 1)
     for axis in range(axes):
         length = x.shape[axes - axis]
-        coordinate = in_pixels(<real>point[axis * call.operands[1].strides[2]], length, call.parameters[UNIT])
+        coordinate = in_pixels(<real>point[axis * inputs.points.strides[2]], length, parameters.unit)
         steps = 1 << mode
         if (mode == CUBIC) <= coordinate < length - 1 - (mode == CUBIC):
             taps_around(along, coordinate, mode)
         else:
-            steps = taps_at_edge(along, coordinate, length, mode, call.parameters)
+            steps = taps_at_edge(along, coordinate, length, mode, parameters)
             if steps == 0:
                 fill(target, <real>0, channels)
                 return
@@ -137,16 +144,18 @@ cdef inline void sample_point(real* target, const real* image, const real* point
 
 
 cdef void sample_points(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, Tap* taps) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Grid* plan = <Grid*>call.plan
-    cdef const Operand* grid = &call.operands[1]
+    cdef const Operand* grid = &inputs.points
     cdef real[::1] points = borrow(<real*>grid.data, grid.span)
     cdef Py_ssize_t number, batch = begin // grid.shape[1], position = begin % grid.shape[1]
-    cdef int axes = grid.shape[2], mode = call.parameters[MODE]
+    cdef int axes = grid.shape[2], mode = parameters.mode
     cdef const real* image
     cdef const real* point
     cdef Tap corners[4]
     for number in range(begin, end):
-        image = <real*>call.operands.data + batch * call.operands.strides[0]
+        image = <real*>inputs.x.data + batch * inputs.x.strides[0]
         point = &points[batch * grid.strides[0] + position * grid.strides[1]]
         if axes == 2 and mode == LINEAR:
             sample_point(y + number * plan.target_stride, image, point, call, corners, 2, LINEAR)
@@ -160,6 +169,7 @@ cdef void sample_points(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t 
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Grid* plan = <Grid*>call.plan
     cdef Py_ssize_t task, first, last, channels = call.outputs.shape[2]
     cdef Workspace workspace
@@ -167,7 +177,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     clear(&workspace)
     for task in range(begin, end):
         first, last = task * plan.task_points, min((task + 1) * plan.task_points, plan.points)
-        if call.operands.type == FLOAT32:
+        if inputs.x.type == FLOAT32:
             sample_points(<float*>call.outputs.data, call, first, last, <Tap*>scratch)
         else:
             sample_points(<double*>call.outputs.data, call, first, last, <Tap*>scratch)
@@ -177,5 +187,8 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
-register("grid.sample", prepare, run, sizeof(Grid),
-         "float32|float64:rows same:strided:3 ... -> same:matrix:3", PARAMETERS)
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("grid.sample", prepare, run, sizeof(Grid), Contract(
+    inputs=[rule(INPUTS.x, "float32|float64:rows"), rule(INPUTS.points, "same:strided:3")],
+    outputs="same:matrix:3", parameters=PARAMETERS, takes_epilogue=True))

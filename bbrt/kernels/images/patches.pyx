@@ -1,13 +1,20 @@
-"""Adds overlapping patches into images: [planes, patch sizes..., patch counts...] -> [planes, sizes...].
-
-The parameters are a stride, a dilation and a leading pad for each axis.
-"""
+"""Adds overlapping patches into images: [planes, patch sizes..., patch counts...] -> [planes, sizes...]."""
 from libc.stdint cimport INT32_MAX, int64_t
 from libc.string cimport memset
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport FLOAT32, FLOAT64, Call, Failure, Operand, borrow, ceiling_divide, mismatch
+from bbrt._kernels cimport Contract, declare
+from bbrt.kernels.base.kernel cimport (
+    FLOAT32, FLOAT64, REPEATED, Call, Failure, Operand, borrow, ceiling_divide, mismatch,
+)
 
+
+cdef struct Window:
+    int64_t stride, dilation
+    int64_t before  # padding
+
+cdef struct Parameters:
+    int64_t axis_count
+    Window windows[REPEATED]
 
 ctypedef fused number:
     float
@@ -16,12 +23,16 @@ ctypedef fused number:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Window* window
     cdef int index, axes = call.outputs.rank - 1
-    if (axes < 1 or call.operands.rank != 2 * axes + 1 or call.parameter_count != 3 * axes
+    if (axes < 1 or call.operands.rank != 2 * axes + 1 or parameters.axis_count != axes
             or call.operands.shape[0] != call.outputs.shape[0]):
         return mismatch()
-    for index in range(3 * axes):
-        if not (index % 3 < 2) <= call.parameters[index] <= INT32_MAX:
+    for index in range(axes):
+        window = &parameters.windows[index]
+        if not (0 < window.stride <= INT32_MAX and 0 < window.dilation <= INT32_MAX
+                and 0 <= window.before <= INT32_MAX):
             return mismatch()
     for index in range(1, call.operands.rank):
         if call.operands.shape[index] > INT32_MAX:
@@ -35,11 +46,11 @@ cdef void add_patches(number* image, number* patches, const Call* call, int axis
     """Handles one axis, counted from 1, and recurses into the next."""
     cdef const Operand* x = call.operands
     cdef int axes = call.outputs.rank - 1
-    cdef const int64_t* parameters = &call.parameters[3 * (axis - 1)]
-    cdef Py_ssize_t length = call.outputs.shape[axis], stride = parameters[0], tap, start, first, count, patch
+    cdef const Window* window = &(<Parameters*>call.parameters).windows[axis - 1]
+    cdef Py_ssize_t length = call.outputs.shape[axis], stride = window.stride, tap, start, first, count, patch
     cdef number[::1] target, source
     for tap in range(x.shape[axis]):
-        start = tap * parameters[1] - parameters[2]
+        start = tap * window.dilation - window.before
         first = ceiling_divide(max(-start, 0), stride)
         count = min(ceiling_divide(max(length - start, 0), stride), x.shape[axes + axis]) - first
         if count <= 0:
@@ -78,4 +89,6 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
-register("patches.add", prepare, run, 0, "float32|float64|int64:rows -> same:dense")
+cdef Parameters PARAMETERS
+declare("patches.add", prepare, run, 0,
+        Contract(inputs="float32|float64|int64:rows", outputs="same:dense", parameters=PARAMETERS))

@@ -5,16 +5,24 @@ A task is one row of bins of one region.
 from libc.math cimport INFINITY, ceil, fabs, floor, round
 from libc.stdint cimport INT32_MAX, int64_t
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.images.blend cimport Tap, blend, fill, real
-from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, fail, int64s, mismatch, real_parameter
+from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, fail, int64s, mismatch
 
 
 cdef enum:
-    SCALE, SAMPLES, HALF_PIXEL, TAKES_MAXIMUM, ALIGN_PARAMETERS
+    MAX_SAMPLES = 4096  # along one axis of a bin: far beyond any model's, and it bounds the scratch
 
-cdef enum:
-    MAX_SAMPLES = 4096
+cdef struct Inputs:
+    Operand x, boxes
+    Operand images  # which of the batch each box lies in. `max_pool` lacks it, since its boxes start with that.
+
+cdef struct AlignParameters:
+    double scale
+    int64_t samples, half_pixel, takes_maximum
+
+cdef struct PoolParameters:
+    double scale
 
 cdef struct Bin:  # along one axis
     Tap* taps
@@ -24,9 +32,10 @@ cdef struct Bin:  # along one axis
 
 
 cdef Failure prepare_regions(Call* call, int box_size) noexcept nogil:
-    cdef const Operand* x = call.operands
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Operand* x = &inputs.x
     cdef const Operand* y = call.outputs
-    if (call.operands[1].shape[1] != box_size or y.shape[0] != call.operands[1].shape[0] or y.shape[3] != x.shape[3]
+    if (inputs.boxes.shape[1] != box_size or y.shape[0] != inputs.boxes.shape[0] or y.shape[3] != x.shape[3]
             or max(x.shape[1], x.shape[2]) > INT32_MAX):
         return mismatch()
     if y.size and x.size == 0:
@@ -38,17 +47,21 @@ cdef Failure prepare_regions(Call* call, int box_size) noexcept nogil:
 
 cdef inline Py_ssize_t tap_capacity(const Call* call) noexcept nogil:
     """Adaptive samples lie over half a pixel apart, and only those that touch the image have taps."""
-    return 2 * max(call.parameters[SAMPLES], 2 * max(call.operands.shape[1], call.operands.shape[2]) + 8)
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const AlignParameters* parameters = <AlignParameters*>call.parameters
+    return 2 * max(parameters.samples, 2 * max(inputs.x.shape[1], inputs.x.shape[2]) + 8)
 
 
 cdef Failure prepare_align(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const AlignParameters* parameters = <AlignParameters*>call.parameters
     cdef Failure failure = prepare_regions(call, 4)
     if failure != NULL:
         return failure
-    if call.operands[2].size != call.outputs.shape[0]:
+    if inputs.images.size != call.outputs.shape[0]:
         return mismatch()
-    if not 0 <= call.parameters[SAMPLES] <= MAX_SAMPLES:
-        return fail(call, "sampling_ratio must be from 0 to {0}, found {1}", MAX_SAMPLES, call.parameters[SAMPLES])
+    if not 0 <= parameters.samples <= MAX_SAMPLES:
+        return fail(call, "sampling_ratio must be from 0 to {0}, found {1}", MAX_SAMPLES, parameters.samples)
     call.scratch_bytes = 3 * tap_capacity(call) * sizeof(Tap)
     return NULL
 
@@ -65,17 +78,19 @@ cdef inline void add_tap(Bin* bin, Py_ssize_t offset, double weight, bint merges
 
 
 cdef void place_bin(Bin* bin, const Call* call, int axis, real low, real high, Py_ssize_t position) noexcept nogil:
-    cdef Py_ssize_t length = call.operands.shape[axis], stride = call.operands.strides[axis], sample, index
-    cdef real scale = <real>real_parameter(call, SCALE), shift = 0.5 if call.parameters[HALF_PIXEL] else 0
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const AlignParameters* parameters = <AlignParameters*>call.parameters
+    cdef Py_ssize_t length = inputs.x.shape[axis], stride = inputs.x.strides[axis], sample, index
+    cdef real scale = <real>parameters.scale, shift = 0.5 if parameters.half_pixel else 0
     cdef real start = low * scale - shift, size = (high * scale - shift) - start
-    cdef bint merges = not call.parameters[TAKES_MAXIMUM]
+    cdef bint merges = not parameters.takes_maximum
     cdef double step, first = 0, x
-    if not call.parameters[HALF_PIXEL] and size < 1:
+    if not parameters.half_pixel and size < 1:
         size = 1
     size /= <real>call.outputs.shape[axis]
-    bin.samples = call.parameters[SAMPLES] if call.parameters[SAMPLES] else max(ceil(size), 0.0)
+    bin.samples = parameters.samples if parameters.samples else max(ceil(size), 0.0)
     bin.count, step = 0, size / bin.samples
-    if not call.parameters[SAMPLES]:  # a region may be far larger than the image: skip to where the image starts
+    if not parameters.samples:  # a region may be far larger than the image: skip to where the image starts
         first = max(floor((-1 - (start + position * size)) / step) - 1, 0.0)
     bin.leaves_image = first > 0
     for sample in range(tap_capacity(call) // 2):
@@ -113,8 +128,10 @@ cdef inline void average_bin(real* target, const real* image, const Bin* down, c
 
 
 cdef void align_row(real* target, const Call* call, Py_ssize_t region, Py_ssize_t row, Tap* taps) noexcept nogil:
-    cdef real[::1] box = borrow(<real*>call.operands[1].data + 4 * region, 4)
-    cdef const real* image = <real*>call.operands.data + int64s(&call.operands[2])[region] * call.operands.strides[0]
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const AlignParameters* parameters = <AlignParameters*>call.parameters
+    cdef real[::1] box = borrow(<real*>inputs.boxes.data + 4 * region, 4)
+    cdef const real* image = <real*>inputs.x.data + int64s(&inputs.images)[region] * inputs.x.strides[0]
     cdef Py_ssize_t column, i, j, channels = call.outputs.shape[3], capacity = tap_capacity(call)
     cdef Bin down, across
     down.taps, across.taps = taps + capacity, taps + 2 * capacity
@@ -123,7 +140,7 @@ cdef void align_row(real* target, const Call* call, Py_ssize_t region, Py_ssize_
         place_bin(&across, call, 2, box[0], box[2], column)
         if down.count == 0 or across.count == 0:
             fill(target, <real>0, channels)
-        elif call.parameters[TAKES_MAXIMUM]:  # of the weighted corners, not their sum, as ONNX's own tests define it
+        elif parameters.takes_maximum:  # of the weighted corners, not their sum, as ONNX's own tests define it
             fill(target, <real>(0 if down.leaves_image or across.leaves_image else -INFINITY), channels)
             for i in range(down.count):
                 for j in range(across.count):
@@ -135,16 +152,18 @@ cdef void align_row(real* target, const Call* call, Py_ssize_t region, Py_ssize_
 
 
 cdef inline Failure missing_image(Call* call, int64_t image) noexcept nogil:
-    return fail(call, "a region is in image {0}, but the batch has {1}", image, call.operands.shape[0])
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    return fail(call, "a region is in image {0}, but the batch has {1}", image, inputs.x.shape[0])
 
 
 cdef Failure run_align(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Py_ssize_t task, rows = call.outputs.shape[1], row_size = call.outputs.shape[2] * call.outputs.shape[3]
-    cdef int64_t[::1] images = int64s(&call.operands[2])
+    cdef int64_t[::1] images = int64s(&inputs.images)
     for task in range(begin, end):
-        if not 0 <= images[task // rows] < call.operands.shape[0]:
+        if not 0 <= images[task // rows] < inputs.x.shape[0]:
             return missing_image(call, images[task // rows])
-        if call.operands.type == FLOAT32:
+        if inputs.x.type == FLOAT32:
             align_row(<float*>call.outputs.data + task * row_size, call, task // rows, task % rows, <Tap*>scratch)
         else:
             align_row(<double*>call.outputs.data + task * row_size, call, task // rows, task % rows, <Tap*>scratch)
@@ -158,16 +177,19 @@ cdef Failure prepare_pool(Call* call) noexcept nogil:
 cdef inline Py_ssize_t bin_edge(const Call* call, int axis, real low, real high, Py_ssize_t position,
                                 bint is_end) noexcept nogil:
     """Where a bin starts or ends, in whole pixels inside the image."""
-    cdef real scale = <real>real_parameter(call, SCALE)
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const PoolParameters* parameters = <PoolParameters*>call.parameters
+    cdef real scale = <real>parameters.scale
     cdef double start = round(low * scale), size = max(round(high * scale) - start + 1, 1.0)
     cdef double edge = (position + is_end) * size / call.outputs.shape[axis]
     edge = start + (ceil(edge) if is_end else floor(edge))
-    return <Py_ssize_t>min(edge, <double>call.operands.shape[axis]) if edge > 0 else 0
+    return <Py_ssize_t>min(edge, <double>inputs.x.shape[axis]) if edge > 0 else 0
 
 
 cdef Failure pool_row(real* target, Call* call, Py_ssize_t region, Py_ssize_t row) noexcept nogil:
-    cdef const Operand* x = call.operands
-    cdef real[::1] box = borrow(<real*>call.operands[1].data + 5 * region, 5)
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Operand* x = &inputs.x
+    cdef real[::1] box = borrow(<real*>inputs.boxes.data + 5 * region, 5)
     cdef Py_ssize_t top = bin_edge(call, 1, box[2], box[4], row, False)
     cdef Py_ssize_t bottom = bin_edge(call, 1, box[2], box[4], row, True), left, right, column, i, j
     cdef const real* image
@@ -185,10 +207,11 @@ cdef Failure pool_row(real* target, Call* call, Py_ssize_t region, Py_ssize_t ro
 
 
 cdef Failure run_pool(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Py_ssize_t task, rows = call.outputs.shape[1], row_size = call.outputs.shape[2] * call.outputs.shape[3]
     cdef Failure failure
     for task in range(begin, end):
-        if call.operands.type == FLOAT32:
+        if inputs.x.type == FLOAT32:
             failure = pool_row(<float*>call.outputs.data + task * row_size, call, task // rows, task % rows)
         else:
             failure = pool_row(<double*>call.outputs.data + task * row_size, call, task // rows, task % rows)
@@ -197,6 +220,11 @@ cdef Failure run_pool(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
     return NULL
 
 
-register("regions.align", prepare_align, run_align, 0,
-         "float32|float64:rows:4 same:dense:2 int64:dense:1 -> same:dense:4", ALIGN_PARAMETERS)
-register("regions.max_pool", prepare_pool, run_pool, 0, "float32|float64:rows:4 same:dense:2 -> same:dense:4", 1)
+cdef Inputs INPUTS
+cdef AlignParameters ALIGN_PARAMETERS
+cdef PoolParameters POOL_PARAMETERS
+cdef list RULES = [rule(INPUTS.x, "float32|float64:rows:4"), rule(INPUTS.boxes, "same:dense:2")]
+declare("regions.align", prepare_align, run_align, 0, Contract(
+    inputs=[*RULES, rule(INPUTS.images, "int64:dense:1")], outputs="same:dense:4", parameters=ALIGN_PARAMETERS))
+declare("regions.max_pool", prepare_pool, run_pool, 0,
+        Contract(inputs=RULES, outputs="same:dense:4", parameters=POOL_PARAMETERS))

@@ -7,20 +7,15 @@ along its width once, into a ring of rows that the height's taps then blend.
 from libc.math cimport ceil, fabs, floor
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.images.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, real
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.images.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, modes_by_name, real
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch, real_parameter,
-    row_stride_of, same_shape,
+    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch, row_stride_of,
+    same_shape,
 )
 from bbrt.kernels.base.simd cimport LANES, bits_of, load, load_part, shuffle, store, store_part, vf
 
-
-MODES = ("nearest", "linear", "cubic")
-TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-              "tf_half_pixel_for_nn", "tf_crop_and_resize")
-ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "by_direction")
 
 cdef enum:
     HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NEAREST, CROP
@@ -28,35 +23,56 @@ cdef enum:
 cdef enum:
     PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BY_DIRECTION
 
-cdef enum:  # the parameters of `resize.taps`
-    LENGTH, NUMERATOR, DENOMINATOR, MODE, TRANSFORM, ROUNDING, ANTIALIAS, EXCLUDE_OUTSIDE, CUBIC_A, TAPS_PARAMETERS
+MODES = modes_by_name()
+TRANSFORMS = {"half_pixel": HALF_PIXEL, "half_pixel_symmetric": SYMMETRIC, "pytorch_half_pixel": PYTORCH_HALF_PIXEL,
+              "align_corners": ALIGN_CORNERS, "asymmetric": ASYMMETRIC, "tf_half_pixel_for_nn": HALF_PIXEL_FOR_NEAREST,
+              "tf_crop_and_resize": CROP}
+ROUNDINGS = {"round_prefer_floor": PREFER_FLOOR, "round_prefer_ceil": PREFER_CEIL, "floor": FLOOR, "ceil": CEIL,
+             "by_direction": BY_DIRECTION}
 
 cdef enum:
-    TASK_POSITIONS = 4096
-    TASK_ELEMENTS = 16384
+    TASK_POSITIONS = 4096  # so that only a long signal's table is shared among threads
+    TASK_ELEMENTS = 16384  # a task's rows stay in cache for the epilogue
     FEW_CHANNELS = 8  # below this, a vector spans several pixels
     EXACT_HALVES = 1 << 22  # float32 holds every multiple of a half up to here
 
+cdef struct TapInputs:
+    Operand factor, crop
+
+cdef struct TapOutputs:
+    Operand indices, weights, outside
+
+cdef struct TapParameters:
+    int64_t length
+    int64_t numerator, denominator  # the scale is factor * numerator / denominator
+    int64_t mode, transform, rounding, antialias, exclude_outside
+    double cubic_a
+
 
 cdef Failure prepare_taps(Call* call) noexcept nogil:
-    """(factor, crop) -> (indices, weights, outside). The scale is factor * NUMERATOR / DENOMINATOR."""
-    cdef Py_ssize_t count = call.outputs.shape[0]
-    if (call.operands[0].size != 1 or call.operands[1].size != 2 or not same_shape(call.outputs, &call.outputs[1])
-            or call.outputs[2].size != count or call.outputs.shape[1] < 1):
+    cdef const TapInputs* inputs = <TapInputs*>call.operands
+    cdef const TapOutputs* outputs = <TapOutputs*>call.outputs
+    cdef const TapParameters* parameters = <TapParameters*>call.parameters
+    cdef Py_ssize_t count = outputs.indices.shape[0]
+    if (inputs.factor.size != 1 or inputs.crop.size != 2 or not same_shape(&outputs.indices, &outputs.weights)
+            or outputs.outside.size != count or outputs.indices.shape[1] < 1):
         return mismatch()
-    if count and not 0 < call.parameters[LENGTH] <= INT32_MAX:
+    if count and not 0 < parameters.length <= INT32_MAX:
         return "an empty axis cannot be resized to one that has elements"
     call.tasks = ceiling_divide(count, TASK_POSITIONS)
-    call.nanoseconds = 20 + 4 * call.outputs.size
+    call.nanoseconds = 20 + 4 * outputs.indices.size
     return NULL
 
 
 cdef inline double source_coordinate(const Call* call, Py_ssize_t position) noexcept nogil:
     """Divides last, so that a position exactly between two pixels comes out exactly."""
-    cdef int64_t transform = call.parameters[TRANSFORM]
-    cdef double length = call.parameters[LENGTH], count = call.outputs.shape[0], factor = floats(call.operands)[0]
-    cdef double numerator = factor * call.parameters[NUMERATOR], denominator = call.parameters[DENOMINATOR], x
-    cdef const double* crop = <double*>call.operands[1].data
+    cdef const TapInputs* inputs = <TapInputs*>call.operands
+    cdef const TapOutputs* outputs = <TapOutputs*>call.outputs
+    cdef const TapParameters* parameters = <TapParameters*>call.parameters
+    cdef int64_t transform = parameters.transform
+    cdef double length = parameters.length, count = outputs.indices.shape[0], factor = floats(&inputs.factor)[0]
+    cdef double numerator = factor * parameters.numerator, denominator = parameters.denominator, x
+    cdef const double* crop = <double*>inputs.crop.data
     if transform == CROP:
         if count == 1:
             return 0.5 * (crop[0] + crop[1]) * (length - 1)
@@ -68,7 +84,7 @@ cdef inline double source_coordinate(const Call* call, Py_ssize_t position) noex
     if transform == SYMMETRIC:
         return (position + 0.5 - count / 2) * denominator / numerator + (length - 1) / 2
     x = (position + (0 if transform == ASYMMETRIC else 0.5)) * denominator / numerator
-    if factor != 1 and call.parameters[MODE] == NEAREST and x < EXACT_HALVES:
+    if factor != 1 and parameters.mode == NEAREST and x < EXACT_HALVES:
         x = <float>x  # the factor is a rounded float32: a third must still pick every third pixel
     return x if transform in (ASYMMETRIC, HALF_PIXEL_FOR_NEAREST) else x - 0.5
 
@@ -86,41 +102,49 @@ cdef inline int64_t clamp_index(double x, double length) noexcept nogil:
 
 
 cdef Failure run_taps(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef const int64_t* parameters = call.parameters
-    cdef int64_t[::1] indices = int64s(call.outputs)
-    cdef double[::1] weights = borrow(<double*>call.outputs[1].data, call.outputs[1].span)
-    cdef uint8_t[::1] outside = borrow(<uint8_t*>call.outputs[2].data, call.outputs[2].span)
-    cdef Py_ssize_t position, tap, taps = call.outputs.shape[1]
-    cdef double length = parameters[LENGTH], x, first, distance, weight, total
-    cdef double scale = <double>floats(call.operands)[0] * parameters[NUMERATOR] / parameters[DENOMINATOR]
-    cdef double squeeze = min(scale, 1.0) if parameters[ANTIALIAS] else 1.0
-    cdef double reach = (2 if parameters[MODE] == CUBIC else 1) / squeeze
+    cdef const TapInputs* inputs = <TapInputs*>call.operands
+    cdef const TapOutputs* outputs = <TapOutputs*>call.outputs
+    cdef const TapParameters* parameters = <TapParameters*>call.parameters
+    cdef int64_t[::1] indices = int64s(&outputs.indices)
+    cdef double[::1] weights = borrow(<double*>outputs.weights.data, outputs.weights.span)
+    cdef uint8_t[::1] outside = borrow(<uint8_t*>outputs.outside.data, outputs.outside.span)
+    cdef Py_ssize_t position, tap, taps = outputs.indices.shape[1]
+    cdef double length = parameters.length, x, first, distance, weight, total
+    cdef double scale = <double>floats(&inputs.factor)[0] * parameters.numerator / parameters.denominator
+    cdef double squeeze = min(scale, 1.0) if parameters.antialias else 1.0
+    cdef double reach = (2 if parameters.mode == CUBIC else 1) / squeeze
     if not scale > 0:
         return "scales must be greater than 0"
-    for position in range(begin * TASK_POSITIONS, min(end * TASK_POSITIONS, call.outputs.shape[0])):
+    for position in range(begin * TASK_POSITIONS, min(end * TASK_POSITIONS, outputs.indices.shape[0])):
         x = source_coordinate(call, position)
         outside[position] = not 0 <= x <= length - 1
-        first = nearest(x, parameters[ROUNDING], scale) if parameters[MODE] == NEAREST else floor(x - reach) + 1
+        first = nearest(x, parameters.rounding, scale) if parameters.mode == NEAREST else floor(x - reach) + 1
         total = 0
         for tap in range(taps):
             distance = (first + tap - x) * squeeze
-            if parameters[MODE] == NEAREST:
+            if parameters.mode == NEAREST:
                 weight = 1
-            elif parameters[EXCLUDE_OUTSIDE] and not 0 <= first + tap < length:
+            elif parameters.exclude_outside and not 0 <= first + tap < length:
                 weight = 0
-            elif parameters[MODE] == CUBIC:
-                weight = cubic_weight(distance, real_parameter(call, CUBIC_A))
+            elif parameters.mode == CUBIC:
+                weight = cubic_weight(distance, parameters.cubic_a)
             else:
                 weight = max(1 - fabs(distance), 0.0)
             # An unused tap stays at home, or a NaN beside it would leak in.
             indices[position * taps + tap] = clamp_index(first + tap if weight else x + 0.5, length)
             weights[position * taps + tap] = weight
             total += weight
-        if total != 0 and (parameters[ANTIALIAS] or parameters[EXCLUDE_OUTSIDE]):
+        if total != 0 and (parameters.antialias or parameters.exclude_outside):
             for tap in range(taps):
                 weights[position * taps + tap] /= total
     return NULL
 
+
+cdef struct Inputs:  # x, and the tables of its height and its width. A lone tap's weight counts as 1.
+    Operand x, down_indices, down_weights, across_indices, across_weights
+
+cdef struct Parameters:
+    int64_t has_channels
 
 cdef struct Axis:
     Py_ssize_t length  # in the source
@@ -150,26 +174,26 @@ cdef struct Shuffle:  # one tap of one vector of a row
     int32_t is_near       # whether every lane lies in the two vectors from `start`
 
 
-cdef bint read_axis(Axis* axis, const Call* call, int position, int table) noexcept nogil:
-    cdef const Operand* indices = &call.operands[table]
-    axis.length = call.operands.shape[position]
+cdef bint read_axis(Axis* axis, const Call* call, int position, const Operand* indices,
+                    const Operand* weights) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    axis.length = inputs.x.shape[position]
     axis.count, axis.taps = call.outputs.shape[position], indices.shape[1]
-    return indices.shape[0] == axis.count and same_shape(indices, &call.operands[table + 1]) and axis.taps > 0
+    return indices.shape[0] == axis.count and same_shape(indices, weights) and axis.taps > 0
 
 
 cdef Failure prepare_images(Call* call) noexcept nogil:
-    """(x, the height's indices and weights, the width's, chain inputs...) -> y. A lone tap's weight counts as 1.
-
-    The first parameter says whether there is an axis of channels.
-    """
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Resize* plan = <Resize*>call.plan
-    cdef const Operand* x = call.operands
+    cdef const Operand* x = &inputs.x
     cdef const Operand* y = call.outputs
     cdef Py_ssize_t table_bytes
-    cdef bint has_channels = call.parameters[0] != 0
+    cdef bint has_channels = parameters.has_channels != 0
     cdef int axis, first = x.rank - 2 - has_channels
-    if (first < 0 or x.rank != y.rank or not read_axis(&plan.down, call, first, 1)
-            or not read_axis(&plan.across, call, first + 1, 3)):
+    if (first < 0 or x.rank != y.rank
+            or not read_axis(&plan.down, call, first, &inputs.down_indices, &inputs.down_weights)
+            or not read_axis(&plan.across, call, first + 1, &inputs.across_indices, &inputs.across_weights)):
         return mismatch()
     for axis in range(x.rank):
         if x.shape[axis] != y.shape[axis] and not first <= axis <= first + 1:
@@ -200,7 +224,7 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
     call.scratch_bytes = plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t))
     call.tasks = ceiling_divide(plan.rows, plan.task_rows)
     call.flops = 2.0 * y.size * (plan.down.taps + plan.across.taps - 2)
-    return prepare_chain(&plan.chain, call, 5, 1)
+    return plan_chain(&plan.chain, call)
 
 
 cdef inline Py_ssize_t index_at(const Operand* indices, Py_ssize_t entry, const Axis* axis) noexcept nogil:
@@ -216,6 +240,7 @@ cdef inline Py_ssize_t source_row_span(const Resize* plan) noexcept nogil:
 
 
 cdef void plan_shuffles(Shuffle* table, const Resize* plan, const Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Py_ssize_t vector, tap, lane, pixel, channel, entry, taps = plan.across.taps
     cdef int32_t low, high
     cdef Shuffle* step
@@ -226,8 +251,8 @@ cdef void plan_shuffles(Shuffle* table, const Resize* plan, const Call* call) no
             low, high = INT32_MAX, 0
             for lane in range(LANES):
                 entry = min(pixel, plan.across.count - 1) * taps + tap
-                step.lanes[lane] = index_at(&call.operands[3], entry, &plan.across) * plan.source_stride + channel
-                step.weights[lane] = <float>weight_at(&call.operands[4], entry, &plan.across)
+                step.lanes[lane] = index_at(&inputs.across_indices, entry, &plan.across) * plan.source_stride + channel
+                step.weights[lane] = <float>weight_at(&inputs.across_weights, entry, &plan.across)
                 low, high = min(low, step.lanes[lane]), max(high, step.lanes[lane])
                 channel += 1
                 if channel == plan.channels:
@@ -296,13 +321,14 @@ cdef inline void blend_rows(real* target, const real* ring, const Tap* taps, Py_
 
 
 cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Resize* plan = <Resize*>call.plan
     cdef Py_ssize_t count = plan.down.taps, slot_size = plan.table_at // count // sizeof(real)
     cdef real* ring = <real*>scratch
     cdef const char* table = scratch + plan.table_at
     cdef Tap* taps = <Tap*>(scratch + plan.taps_at)
     cdef Py_ssize_t* held = <Py_ssize_t*>(taps + count)
-    cdef const real* x = <real*>call.operands.data
+    cdef const real* x = <real*>inputs.x.data
     cdef Py_ssize_t image = begin // plan.down.count, position = begin % plan.down.count, row, tap, source, slot, pixel
     cdef Py_ssize_t source_size = plan.source_row_stride
     cdef bint is_dense = plan.target_stride == plan.channels
@@ -310,13 +336,13 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
     for row in range(begin, end):
         target = y + row * plan.target_row_stride
         if count == 1 and (is_dense or not plan.shuffles):
-            source = image * plan.down.length + index_at(&call.operands[1], position, &plan.down)
+            source = image * plan.down.length + index_at(&inputs.down_indices, position, &plan.down)
             resample_across(target, plan.target_stride, x + source * source_size, plan, table)
         else:
             for tap in range(count):  # a position's rows are consecutive, so they never compete for a slot
-                source = image * plan.down.length + index_at(&call.operands[1], position * count + tap, &plan.down)
+                source = image * plan.down.length + index_at(&inputs.down_indices, position * count + tap, &plan.down)
                 slot = source & (count - 1) if count & (count - 1) == 0 else source % count
-                taps[tap] = Tap(slot * slot_size, weight_at(&call.operands[2], position * count + tap, &plan.down))
+                taps[tap] = Tap(slot * slot_size, weight_at(&inputs.down_weights, position * count + tap, &plan.down))
                 if held[slot] != source:
                     held[slot] = source
                     resample_across(ring + slot * slot_size, plan.channels, x + source * source_size, plan, table)
@@ -329,6 +355,7 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
 
 
 cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Resize* plan = <Resize*>call.plan
     cdef Tap* table = <Tap*>(scratch + plan.table_at)
     cdef Py_ssize_t* held = <Py_ssize_t*>(scratch + plan.taps_at + plan.down.taps * sizeof(Tap))
@@ -341,12 +368,12 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     if plan.shuffles:
         plan_shuffles(<Shuffle*>table, plan, call)
     else:
-        for entry in range(call.operands[3].size):
-            table[entry] = Tap(index_at(&call.operands[3], entry, &plan.across) * plan.source_stride,
-                               weight_at(&call.operands[4], entry, &plan.across))
+        for entry in range(inputs.across_indices.size):
+            table[entry] = Tap(index_at(&inputs.across_indices, entry, &plan.across) * plan.source_stride,
+                               weight_at(&inputs.across_weights, entry, &plan.across))
     for task in range(begin, end):
         first, last = task * plan.task_rows, min((task + 1) * plan.task_rows, plan.rows)
-        if call.operands.type == FLOAT32:
+        if inputs.x.type == FLOAT32:
             resize_rows(<float*>call.outputs.data, call, first, last, scratch)
         else:
             resize_rows(<double*>call.outputs.data, call, first, last, scratch)
@@ -356,7 +383,19 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     return NULL
 
 
-register("resize.taps", prepare_taps, run_taps, 0,
-         "float32:dense float64:dense -> int64:dense:2 float64:dense:2 bool:dense:1", TAPS_PARAMETERS)
-register("resize.images", prepare_images, run_images, sizeof(Resize),
-         "float32|float64:matrix int64:dense:2 float64:dense:2 int64:dense:2 float64:dense:2 ... -> same:matrix", 1)
+cdef TapInputs TAP_INPUTS
+cdef TapOutputs TAP_OUTPUTS
+cdef TapParameters TAP_PARAMETERS
+declare("resize.taps", prepare_taps, run_taps, 0, Contract(
+    inputs=[rule(TAP_INPUTS.factor, "float32:dense"), rule(TAP_INPUTS.crop, "float64:dense")],
+    outputs=[rule(TAP_OUTPUTS.indices, "int64:dense:2"), rule(TAP_OUTPUTS.weights, "float64:dense:2"),
+             rule(TAP_OUTPUTS.outside, "bool:dense:1")],
+    parameters=TAP_PARAMETERS))
+
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("resize.images", prepare_images, run_images, sizeof(Resize), Contract(
+    inputs=[rule(INPUTS.x, "float32|float64:matrix"),
+            rule(INPUTS.down_indices, "int64:dense:2"), rule(INPUTS.down_weights, "float64:dense:2"),
+            rule(INPUTS.across_indices, "int64:dense:2"), rule(INPUTS.across_weights, "float64:dense:2")],
+    outputs="same:matrix", parameters=PARAMETERS, takes_epilogue=True))

@@ -3,7 +3,7 @@ from libc.math cimport fabsf
 from libc.stdint cimport INT32_MAX, UINT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.base.kernel cimport Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch
 from bbrt.kernels.base.simd cimport (
     LANES, choose, is_less, larger, load, load_part, smaller, splat, store, sum_lanes, vf, vi,
@@ -16,28 +16,41 @@ cdef enum:
 cdef enum:
     GROUP = FIELDS * LANES  # kept boxes lie in groups of one vector per field
 
+cdef struct Inputs:
+    Operand boxes, scores
+    Operand limit    # of boxes for each image and class
+    Operand overlap  # above which a box is suppressed
+    Operand lowest   # a box must score above this, unless it is NaN
+
+cdef struct Parameters:
+    int64_t is_centered  # whether a box is a centre and sizes, or else two corners
+
+cdef struct Selection:
+    Operand chosen  # [image, class, place]
+    Operand counts
+
 
 cdef Failure prepare_select(Call* call) noexcept nogil:
-    """(boxes, scores, limit, overlap threshold, score threshold or NaN) -> (chosen boxes, their counts)."""
-    cdef const Operand* boxes = call.operands
-    cdef const Operand* scores = &call.operands[1]
-    cdef const Operand* chosen = call.outputs
-    cdef int index
-    for index in range(2, 5):
-        if call.operands[index].size != 1:
-            return mismatch()
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Selection* outputs = <Selection*>call.outputs
+    cdef const Operand* boxes = &inputs.boxes
+    cdef const Operand* scores = &inputs.scores
+    cdef const Operand* chosen = &outputs.chosen
+    if not inputs.limit.size == inputs.overlap.size == inputs.lowest.size == 1:
+        return mismatch()
     if (boxes.shape[0] != scores.shape[0] or boxes.shape[1] != scores.shape[2] or boxes.shape[2] != 4
             or boxes.shape[1] > INT32_MAX or chosen.shape[0] != scores.shape[0] or chosen.shape[1] != scores.shape[1]
-            or chosen.shape[2] > boxes.shape[1] or call.outputs[1].size != scores.shape[0] * scores.shape[1]):
+            or chosen.shape[2] > boxes.shape[1] or outputs.counts.size != scores.shape[0] * scores.shape[1]):
         return mismatch()
-    call.tasks = call.outputs[1].size
+    call.tasks = outputs.counts.size
     call.scratch_bytes = kept_bytes(call) + boxes.shape[1] * sizeof(uint64_t)
     call.nanoseconds = 50 + 2.0 * scores.size
     return NULL
 
 
 cdef inline Py_ssize_t kept_bytes(const Call* call) noexcept nogil:
-    return ceiling_divide(call.outputs.shape[2], LANES) * GROUP * sizeof(float)
+    cdef const Selection* outputs = <Selection*>call.outputs
+    return ceiling_divide(outputs.chosen.shape[2], LANES) * GROUP * sizeof(float)
 
 
 cdef inline uint64_t key_of(float score, Py_ssize_t box) noexcept nogil:
@@ -109,15 +122,18 @@ cdef inline bint overlaps(const float* box, const float* kept, Py_ssize_t count,
 
 
 cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef const Operand* boxes = call.operands
-    cdef const Operand* scores = &call.operands[1]
-    cdef Py_ssize_t task, image, index, candidates, count, field, capacity = call.outputs.shape[2]
-    cdef Py_ssize_t limit = min(int64s(&call.operands[2])[0], capacity)
-    cdef float threshold = floats(&call.operands[3])[0]
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Selection* outputs = <Selection*>call.outputs
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Operand* boxes = &inputs.boxes
+    cdef const Operand* scores = &inputs.scores
+    cdef Py_ssize_t task, image, index, candidates, count, field, capacity = outputs.chosen.shape[2]
+    cdef Py_ssize_t limit = min(int64s(&inputs.limit)[0], capacity)
+    cdef float threshold = floats(&inputs.overlap)[0]
     cdef float* kept = <float*>scratch
     cdef uint64_t* keys = <uint64_t*>(scratch + kept_bytes(call))
     cdef uint64_t[::1] heap = borrow(keys, boxes.shape[1])
-    cdef int32_t[::1] chosen = borrow(<int32_t*>call.outputs.data, call.outputs.span)
+    cdef int32_t[::1] chosen = borrow(<int32_t*>outputs.chosen.data, outputs.chosen.span)
     cdef float* row
     cdef float box[FIELDS]
     if not 0 <= threshold <= 1:
@@ -125,7 +141,7 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     for task in range(begin, end):
         image = task // scores.shape[1]
         row = <float*>scores.data + image * scores.strides[0] + task % scores.shape[1] * scores.strides[1]
-        candidates = find_candidates(keys, row, boxes.shape[1], floats(&call.operands[4])[0])
+        candidates = find_candidates(keys, row, boxes.shape[1], floats(&inputs.lowest)[0])
         count = 0
         while candidates and count < limit:
             index = UINT32_MAX - <uint32_t>heap[0]
@@ -133,7 +149,7 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
             heap[0] = heap[candidates]
             sift_down(keys, candidates, 0)
             read_box(box, &floats(boxes)[image * boxes.strides[0] + index * boxes.strides[1]], boxes.strides[2],
-                     call.parameters[0] != 0)
+                     parameters.is_centered != 0)
             if overlaps(box, kept, count, threshold):
                 continue
             for field in range(FIELDS):
@@ -142,21 +158,23 @@ cdef Failure run_select(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
                 kept[count // LANES * GROUP + field * LANES + count % LANES] = box[field]
             chosen[task * capacity + count] = index
             count += 1
-        int64s(&call.outputs[1])[task] = count
+        int64s(&outputs.counts)[task] = count
     return NULL
 
 
 cdef Failure prepare_list(Call* call) noexcept nogil:
-    """(chosen boxes, their counts) -> rows of (image, class, box)."""
-    cdef Py_ssize_t tasks = call.operands.shape[0] * call.operands.shape[1]
-    return NULL if call.operands[1].size == tasks and call.outputs.shape[1] == 3 else mismatch()
+    """Gives rows of (image, class, box)."""
+    cdef const Selection* inputs = <Selection*>call.operands
+    cdef Py_ssize_t tasks = inputs.chosen.shape[0] * inputs.chosen.shape[1]
+    return NULL if inputs.counts.size == tasks and call.outputs.shape[1] == 3 else mismatch()
 
 
 cdef Failure run_list(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    cdef int32_t[::1] chosen = borrow(<int32_t*>call.operands.data, call.operands.span)
-    cdef int64_t[::1] counts = int64s(&call.operands[1]), rows = int64s(call.outputs)
-    cdef Py_ssize_t task, number, row = 0, classes = call.operands.shape[1], capacity = call.operands.shape[2]
-    for task in range(call.operands[1].size):
+    cdef const Selection* inputs = <Selection*>call.operands
+    cdef int32_t[::1] chosen = borrow(<int32_t*>inputs.chosen.data, inputs.chosen.span)
+    cdef int64_t[::1] counts = int64s(&inputs.counts), rows = int64s(call.outputs)
+    cdef Py_ssize_t task, number, row = 0, classes = inputs.chosen.shape[1], capacity = inputs.chosen.shape[2]
+    for task in range(inputs.counts.size):
         if not 0 <= counts[task] <= min(capacity, call.outputs.shape[0] - row):
             return mismatch()
         for number in range(counts[task]):
@@ -166,6 +184,13 @@ cdef Failure run_list(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
     return NULL
 
 
-register("suppression.select", prepare_select, run_select, 0,
-         "float32:strided:3 float32:rows:3 int64:dense float32:dense float32:dense -> int32:dense:3 int64:dense:1", 1)
-register("suppression.list", prepare_list, run_list, 0, "int32:dense:3 int64:dense:1 -> int64:dense:2")
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+cdef Selection SELECTION
+cdef list SELECTION_RULES = [rule(SELECTION.chosen, "int32:dense:3"), rule(SELECTION.counts, "int64:dense:1")]
+declare("suppression.select", prepare_select, run_select, 0, Contract(
+    inputs=[rule(INPUTS.boxes, "float32:strided:3"), rule(INPUTS.scores, "float32:rows:3"),
+            rule(INPUTS.limit, "int64:dense"), rule(INPUTS.overlap, "float32:dense"),
+            rule(INPUTS.lowest, "float32:dense")],
+    outputs=SELECTION_RULES, parameters=PARAMETERS))
+declare("suppression.list", prepare_list, run_list, 0, Contract(inputs=SELECTION_RULES, outputs="int64:dense:2"))

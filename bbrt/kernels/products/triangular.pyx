@@ -4,14 +4,23 @@ Both make a row from an input's row less a combination of the rows made before, 
 """
 from cython cimport floating
 from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, borrow, ceiling_divide, fail, mismatch, same_shape
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport (
+    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, fail, mismatch, same_shape,
+)
 
 
 cdef enum:
-    BAND = 64   # columns that one task solves for
+    BAND = 64   # columns that one task solves for: a few vectors, so that the rows already solved stay in cache
     PARTS = 16  # partial sums of a dot product, which fill a vector
+
+cdef struct SolveInputs:
+    Operand a, b  # of a x = b
+
+cdef struct Parameters:
+    int64_t lower  # which triangle of `a` counts
 
 
 cdef inline void eliminate(floating* row, const floating* rows, Py_ssize_t row_stride, const floating* factors,
@@ -71,16 +80,18 @@ cdef Failure factor(Call* call, floating* results, Py_ssize_t matrix) noexcept n
 
 
 cdef Failure solve(Call* call, floating* results, Py_ssize_t task) noexcept nogil:
+    cdef const SolveInputs* inputs = <SolveInputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Py_ssize_t size = call.outputs.shape[1], columns = call.outputs.shape[2], bands = ceiling_divide(columns, BAND)
     cdef Py_ssize_t matrix = task // bands, start = task % bands * BAND, width = min(<Py_ssize_t>BAND, columns - start)
-    cdef floating[::1] a = borrow(<floating*>call.operands.data + matrix * size * size, size * size)
-    cdef floating[::1] b = borrow(<floating*>call.operands[1].data + matrix * size * columns, size * columns)
+    cdef floating[::1] a = borrow(<floating*>inputs.a.data + matrix * size * size, size * size)
+    cdef floating[::1] b = borrow(<floating*>inputs.b.data + matrix * size * columns, size * columns)
     cdef floating[::1] x = borrow(results + matrix * size * columns, size * columns)
     cdef Py_ssize_t done, row, first, column
     cdef floating pivot
     for done in range(size):
-        row = done if call.parameters[0] else size - 1 - done
-        first = 0 if call.parameters[0] else row + 1
+        row = done if parameters.lower else size - 1 - done
+        first = 0 if parameters.lower else row + 1
         pivot = a[row * size + row]
         if pivot == 0:
             return fail(call, "the triangular matrix is singular (number {0} of its batch)", matrix, 0)
@@ -117,9 +128,9 @@ cdef Failure run_cholesky(Call* call, Py_ssize_t begin, Py_ssize_t end, char* sc
 
 
 cdef Failure prepare_solve(Call* call) noexcept nogil:
-    """The parameter says whether the triangle is the lower one."""
-    cdef const Py_ssize_t* shape = call.operands.shape
-    if (not same_shape(&call.operands[1], call.outputs) or shape[0] != call.outputs.shape[0]
+    cdef const SolveInputs* inputs = <SolveInputs*>call.operands
+    cdef const Py_ssize_t* shape = inputs.a.shape
+    if (not same_shape(&inputs.b, call.outputs) or shape[0] != call.outputs.shape[0]
             or not shape[1] == shape[2] == call.outputs.shape[1]):
         return mismatch()
     call.tasks = shape[0] * ceiling_divide(call.outputs.shape[2], BAND) if call.outputs.size else 0
@@ -139,5 +150,10 @@ cdef Failure run_solve(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scrat
     return failure
 
 
-register("triangular.cholesky", prepare_cholesky, run_cholesky, 0, "float32|float64:dense:3 -> same:dense:3")
-register("triangular.solve", prepare_solve, run_solve, 0, "float32|float64:dense:3 same:dense:3 -> same:dense:3", 1)
+cdef SolveInputs SOLVE_INPUTS
+cdef Parameters PARAMETERS
+declare("triangular.cholesky", prepare_cholesky, run_cholesky, 0,
+        Contract(inputs="float32|float64:dense:3", outputs="same:dense:3"))
+declare("triangular.solve", prepare_solve, run_solve, 0, Contract(
+    inputs=[rule(SOLVE_INPUTS.a, "float32|float64:dense:3"), rule(SOLVE_INPUTS.b, "same:dense:3")],
+    outputs="same:dense:3", parameters=PARAMETERS))

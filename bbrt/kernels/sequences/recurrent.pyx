@@ -1,35 +1,19 @@
 """RNN, GRU and LSTM over whole sequences. A task takes some rows of the batch through every step of one direction.
 
-Inputs, of which the last four are absent if their rank is 0:
-
-    x          [steps, batch, directions, gates * size]: the input, already projected and biased
-    weights    [directions, gates * panels, size, PANEL]: the recurrent weights, with each gate padded to whole panels
-    bias       [directions, gates * panels * PANEL]: added to their product
-    hidden     [directions, batch, size], and `cell` likewise: the first state
-    peepholes  [directions, 3 * size]
-    lengths    [batch]
-
-Outputs: the hidden state at every step [steps, batch, directions, size], the last hidden state and the last cell state.
-Gates are in ONNX's order. After the fixed parameters come three activations per direction, each (kind, alpha, beta).
+Gates are in ONNX's order.
 """
 from libc cimport math
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 cimport bbrt.kernels.base.maths as maths
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, mismatch, real_parameter, same_shape,
+    FLOAT32, REPEATED, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, mismatch, same_shape,
 )
 from bbrt.kernels.base.simd cimport LANES, clamp, load, load_part, splat, store, vf
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, start_product
 
-
-cdef enum:  # inputs
-    X, WEIGHTS, BIAS, HIDDEN, CELL, PEEPHOLES, LENGTHS
-
-cdef enum:  # parameters. VARIANT is a GRU's linear_before_reset, or an LSTM's input_forget.
-    GATES, REVERSE, VARIANT, CLIP, FIRST_ACTIVATION
 
 cdef enum:  # by their number of gates
     RNN = 1
@@ -39,16 +23,37 @@ cdef enum:  # by their number of gates
 cdef enum:
     SIGMOID, TANH, RELU, AFFINE, LEAKY_RELU, THRESHOLDED_RELU, SCALED_TANH, HARD_SIGMOID, ELU, SOFTSIGN, SOFTPLUS
 
-ACTIVATIONS = ("sigmoid", "tanh", "relu", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh", "hardsigmoid", "elu",
-               "softsign", "softplus")
+GATES = {"RNN": RNN, "GRU": GRU, "LSTM": LSTM}
+ACTIVATIONS = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU, "affine": AFFINE, "leakyrelu": LEAKY_RELU,
+               "thresholdedrelu": THRESHOLDED_RELU, "scaledtanh": SCALED_TANH, "hardsigmoid": HARD_SIGMOID, "elu": ELU,
+               "softsign": SOFTSIGN, "softplus": SOFTPLUS}
 
 cdef enum:
-    BLOCK_ROWS = 24
+    BLOCK_ROWS = 24  # whole tiles of rows, which share each step's reading of the weights
 
 cdef struct Activation:
     int64_t kind
     double alpha
     double beta
+
+cdef struct Inputs:  # the last four are absent if their rank is 0
+    Operand x             # [steps, batch, directions, gates * size]: the input, already projected and biased
+    Operand weights       # [directions, gates * panels, size, PANEL]: with each gate padded to whole panels
+    Operand bias          # [directions, gates * panels * PANEL]: added to their product
+    Operand hidden, cell  # [directions, batch, size]: the first state
+    Operand peepholes     # [directions, 3 * size]
+    Operand lengths       # [batch]
+
+cdef struct Outputs:
+    Operand y             # [steps, batch, directions, size]: the hidden state at every step
+    Operand hidden, cell  # the last state
+
+cdef struct Parameters:
+    int64_t gates, reverse
+    int64_t variant  # a GRU's linear_before_reset, or an LSTM's input_forget
+    double clip
+    int64_t activation_count
+    Activation activations[REPEATED]  # three for each direction
 
 cdef struct Plan:
     Py_ssize_t steps
@@ -201,9 +206,10 @@ cdef void multiply_gates(const Plan* plan, const Call* call, Py_ssize_t directio
                          Py_ssize_t row_stride, Py_ssize_t row_count, Py_ssize_t first_gate,
                          Py_ssize_t gate_count) noexcept nogil:
     """Sets some of each row's gates to rows x weights + bias."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Py_ssize_t first = (direction * plan.gates + first_gate) * plan.padded, row, panel, step, lane
-    cdef const real* panels = <const real*>call.operands[WEIGHTS].data + first * plan.size
-    cdef const real* bias = <const real*>call.operands[BIAS].data + first
+    cdef const real* panels = <const real*>inputs.weights.data + first * plan.size
+    cdef const real* bias = <const real*>inputs.bias.data + first
     cdef const float* pointers[BLOCK_ROWS]
     cdef double sums[PANEL]
     cdef Product product
@@ -234,32 +240,36 @@ cdef inline char* row_of(const Operand* operand, Py_ssize_t first, Py_ssize_t se
 
 cdef void run_rows(const Plan* plan, const Call* call, Py_ssize_t direction, Py_ssize_t first_row, Py_ssize_t row_count,
                    const Py_ssize_t* lengths, real* scratch) noexcept nogil:
-    cdef const Operand* inputs = call.operands
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Outputs* outputs = <Outputs*>call.outputs
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Activation* activations = plan.activations[direction]
     cdef Py_ssize_t padded = plan.padded, stride = plan.gates * padded, size_bytes = plan.size * sizeof(real)
-    cdef Py_ssize_t row, step, state, longest = 0
+    cdef Py_ssize_t row, step, longest = 0
     cdef real* hidden = scratch
     cdef real* cell = hidden + row_count * padded
     cdef real* gates = cell + row_count * padded
     cdef const real* peepholes = NULL
     cdef const real* x[BLOCK_ROWS]
     cdef Py_ssize_t times[BLOCK_ROWS]
-    cdef bint backwards = direction == 1 or call.parameters[REVERSE]
+    cdef bint backwards = direction == 1 or parameters.reverse
     cdef bint resets_first = plan.gates == GRU and not plan.variant
-    if inputs[PEEPHOLES].rank and plan.gates == LSTM:
-        peepholes = <const real*>inputs[PEEPHOLES].data + direction * 3 * plan.size
+    if inputs.peepholes.rank and plan.gates == LSTM:
+        peepholes = <const real*>inputs.peepholes.data + direction * 3 * plan.size
     memset(scratch, 0, 2 * row_count * padded * sizeof(real))
     for row in range(row_count):
         longest = max(longest, lengths[row])
-        for state in range(2):
-            if inputs[HIDDEN + state].rank and (lengths[row] or not inputs[LENGTHS].rank):
-                memcpy(scratch + (state * row_count + row) * padded,
-                       row_of(&inputs[HIDDEN + state], direction, first_row + row, 0), size_bytes)
+        if inputs.lengths.rank and lengths[row] == 0:
+            continue
+        if inputs.hidden.rank:
+            memcpy(hidden + row * padded, row_of(&inputs.hidden, direction, first_row + row, 0), size_bytes)
+        if inputs.cell.rank:
+            memcpy(cell + row * padded, row_of(&inputs.cell, direction, first_row + row, 0), size_bytes)
     for step in range(longest):
         multiply_gates(plan, call, direction, gates, hidden, padded, row_count, 0, plan.gates - resets_first)
         for row in range(row_count):
             times[row] = lengths[row] - 1 - step if backwards else step
-            x[row] = <const real*>row_of(&inputs[X], times[row], first_row + row, direction)
+            x[row] = <const real*>row_of(&inputs.x, times[row], first_row + row, direction)
             if plan.gates == GRU and step < lengths[row]:
                 reset_gru(plan, activations, gates + row * stride, x[row], hidden + row * padded)
         if resets_first:
@@ -275,18 +285,19 @@ cdef void run_rows(const Plan* plan, const Call* call, Py_ssize_t direction, Py_
             else:
                 open_gate(plan, activations, gates + row * stride, x[row], peepholes, cell)
                 memcpy(hidden + row * padded, gates + row * stride, size_bytes)
-            memcpy(row_of(call.outputs, times[row], first_row + row, direction), hidden + row * padded, size_bytes)
+            memcpy(row_of(&outputs.y, times[row], first_row + row, direction), hidden + row * padded, size_bytes)
     for row in range(row_count):
         for step in range(lengths[row], plan.steps):
-            memset(row_of(call.outputs, step, first_row + row, direction), 0, size_bytes)
-        for state in range(2):
-            memcpy(row_of(&call.outputs[1 + state], direction, first_row + row, 0),
-                   scratch + (state * row_count + row) * padded, size_bytes)
+            memset(row_of(&outputs.y, step, first_row + row, direction), 0, size_bytes)
+        memcpy(row_of(&outputs.hidden, direction, first_row + row, 0), hidden + row * padded, size_bytes)
+        memcpy(row_of(&outputs.cell, direction, first_row + row, 0), cell + row * padded, size_bytes)
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Outputs* outputs = <Outputs*>call.outputs
     cdef const Plan* plan = <Plan*>call.plan
-    cdef const Operand* given = &call.operands[LENGTHS]
+    cdef const Operand* given = &inputs.lengths
     cdef Py_ssize_t task, first_row, row_count, row
     cdef Py_ssize_t lengths[BLOCK_ROWS]
     for task in range(begin, end):
@@ -296,7 +307,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
             lengths[row] = int64s(given)[first_row + row] if given.rank else plan.steps
             if not 0 <= lengths[row] <= plan.steps:
                 return fail(call, "sequence_lens holds {0}, but the sequence has {1} steps", lengths[row], plan.steps)
-        if call.outputs.type == FLOAT32:
+        if outputs.y.type == FLOAT32:
             run_rows(plan, call, task // plan.row_blocks, first_row, row_count, lengths, <float*>scratch)
         else:
             run_rows(plan, call, task // plan.row_blocks, first_row, row_count, lengths, <double*>scratch)
@@ -304,37 +315,38 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
 
 
 cdef bint operands_agree(const Plan* plan, const Call* call, Py_ssize_t directions) noexcept nogil:
-    cdef const Operand* inputs = call.operands
-    cdef const Operand* last = &call.outputs[1]
-    cdef const Py_ssize_t* x = inputs[X].shape
-    cdef const Py_ssize_t* weights = inputs[WEIGHTS].shape
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Outputs* outputs = <Outputs*>call.outputs
+    cdef const Operand* last = &outputs.hidden
+    cdef const Py_ssize_t* x = inputs.x.shape
+    cdef const Py_ssize_t* weights = inputs.weights.shape
     return (x[0] == plan.steps and x[1] == plan.batch and x[2] == directions and x[3] == plan.gates * plan.size
             and weights[0] == directions and weights[1] * PANEL == plan.gates * plan.padded and weights[2] == plan.size
-            and weights[3] == PANEL and inputs[BIAS].size == directions * plan.gates * plan.padded
+            and weights[3] == PANEL and inputs.bias.size == directions * plan.gates * plan.padded
             and last.shape[0] == directions and last.shape[1] == plan.batch and last.shape[2] == plan.size
-            and same_shape(last, &call.outputs[2])
-            and (inputs[HIDDEN].rank == 0 or same_shape(last, &inputs[HIDDEN]))
-            and (inputs[CELL].rank == 0 or same_shape(last, &inputs[CELL]))
-            and (inputs[PEEPHOLES].rank == 0 or inputs[PEEPHOLES].size == directions * 3 * plan.size)
-            and (inputs[LENGTHS].rank == 0 or inputs[LENGTHS].size == plan.batch))
+            and same_shape(last, &outputs.cell)
+            and (inputs.hidden.rank == 0 or same_shape(last, &inputs.hidden))
+            and (inputs.cell.rank == 0 or same_shape(last, &inputs.cell))
+            and (inputs.peepholes.rank == 0 or inputs.peepholes.size == directions * 3 * plan.size)
+            and (inputs.lengths.rank == 0 or inputs.lengths.size == plan.batch))
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Outputs* outputs = <Outputs*>call.outputs
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Plan* plan = <Plan*>call.plan
-    cdef Py_ssize_t directions = call.outputs.shape[2], blocks
-    cdef int index, parameter
-    plan.steps, plan.batch, plan.size = call.outputs.shape[0], call.outputs.shape[1], call.outputs.shape[3]
+    cdef Py_ssize_t directions = outputs.y.shape[2], blocks
+    cdef int index
+    plan.steps, plan.batch, plan.size = outputs.y.shape[0], outputs.y.shape[1], outputs.y.shape[3]
     plan.padded = ceiling_divide(plan.size, PANEL) * PANEL
-    plan.gates, plan.variant = call.parameters[GATES], call.parameters[VARIANT] != 0
-    plan.clip = real_parameter(call, CLIP)
+    plan.gates, plan.variant = parameters.gates, parameters.variant != 0
+    plan.clip = parameters.clip
     if (plan.gates not in (RNN, GRU, LSTM) or directions not in (1, 2) or not operands_agree(plan, call, directions)
-            or call.parameter_count != FIRST_ACTIVATION + 9 * directions):
+            or parameters.activation_count != 3 * directions):
         return mismatch()
     for index in range(3 * directions):
-        parameter = FIRST_ACTIVATION + 3 * index
-        plan.activations[index // 3][index % 3] = Activation(
-            call.parameters[parameter], real_parameter(call, parameter + 1), real_parameter(call, parameter + 2))
-    if call.outputs[1].size == 0:
+        plan.activations[index // 3][index % 3] = parameters.activations[index]
+    if outputs.hidden.size == 0:
         call.tasks = 0
         return NULL
     # A second task pays once each has enough rows to keep the tile busy.
@@ -342,12 +354,18 @@ cdef Failure prepare(Call* call) noexcept nogil:
     plan.block_rows = ceiling_divide(plan.batch, blocks)
     plan.row_blocks = ceiling_divide(plan.batch, plan.block_rows)
     call.tasks = directions * plan.row_blocks
-    call.scratch_bytes = plan.block_rows * (plan.gates + 2) * plan.padded * call.outputs.itemsize
-    call.flops = 2.0 * call.outputs.size * plan.gates * plan.size
-    call.nanoseconds = 50 + 100.0 * plan.steps * call.tasks + 2.0 * call.outputs.size + call.flops / 50
+    call.scratch_bytes = plan.block_rows * (plan.gates + 2) * plan.padded * outputs.y.itemsize
+    call.flops = 2.0 * outputs.y.size * plan.gates * plan.size
+    call.nanoseconds = 50 + 100.0 * plan.steps * call.tasks + 2.0 * outputs.y.size + call.flops / 50
     return NULL
 
 
-register("recurrent.sequence", prepare, run, sizeof(Plan),
-         "float32|float64:rows:4 same:dense:4 same:dense same:rows same:rows same:dense int64:dense "
-         "-> same:rows:4 same:rows:3 same:rows:3", FIRST_ACTIVATION, True)
+cdef Inputs INPUTS
+cdef Outputs OUTPUTS
+cdef Parameters PARAMETERS
+declare("recurrent.sequence", prepare, run, sizeof(Plan), Contract(
+    inputs=[rule(INPUTS.x, "float32|float64:rows:4"), rule(INPUTS.weights, "same:dense:4"),
+            rule(INPUTS.bias, "same:dense"), rule(INPUTS.hidden, "same:rows"), rule(INPUTS.cell, "same:rows"),
+            rule(INPUTS.peepholes, "same:dense"), rule(INPUTS.lengths, "int64:dense")],
+    outputs=[rule(OUTPUTS.y, "same:rows:4"), rule(OUTPUTS.hidden, "same:rows:3"), rule(OUTPUTS.cell, "same:rows:3")],
+    parameters=PARAMETERS))

@@ -1,4 +1,4 @@
-"""Running totals along an axis. The parameters are the axis, the operation, `exclusive` and `reverse`.
+"""Running totals along an axis.
 
 Floats accumulate in float64, so that long sums stay accurate.
 """
@@ -6,7 +6,7 @@ from cython cimport floating
 from libc.math cimport INFINITY, exp, fabs, log1p
 from libc.stdint cimport int64_t
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare
 from bbrt.kernels.base.kernel cimport (
     FLOAT32, FLOAT64, INT64, Call, Failure, borrow, ceiling_divide, mismatch, same_shape,
 )
@@ -15,10 +15,10 @@ from bbrt.kernels.base.kernel cimport (
 cdef enum:
     SUM, PRODUCT, LOG_SUM_EXP
 
-OPERATIONS = ("sum", "product", "log_sum_exp")
+OPERATIONS = {"sum": SUM, "product": PRODUCT, "log_sum_exp": LOG_SUM_EXP}
 
 cdef enum:
-    COLUMNS = 256  # totals that advance together, when later axes lie side by side
+    COLUMNS = 256  # totals that advance together, when later axes lie side by side: 2 KB, on the stack
     ROWS = 4       # and along the last axis, where they hide each other's latency
 
 ctypedef fused number:
@@ -29,6 +29,9 @@ ctypedef fused number:
 ctypedef fused total:
     double
     int64_t
+
+cdef struct Parameters:
+    int64_t axis, operation, exclusive, reverse
 
 cdef struct Scan:
     Py_ssize_t outer
@@ -51,15 +54,16 @@ cdef inline total combine(total a, total b, int operation) noexcept nogil:
 
 cdef inline void scan_lanes(const Call* call, number* target_data, total identity, int operation, Py_ssize_t position,
                             Py_ssize_t step, Py_ssize_t lanes, Py_ssize_t lane_stride) noexcept nogil:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef number[::1] source = borrow(<number*>call.operands.data, call.operands.size)
     cdef number[::1] target = borrow(target_data, call.outputs.size)
     cdef Py_ssize_t lane, length = (<Scan*>call.plan).length, lead = 0
     cdef total totals[COLUMNS]
-    if call.parameters[3]:
+    if parameters.reverse:
         position, step = position + (length - 1) * step, -step
     for lane in range(lanes):
         totals[lane] = identity
-    if call.parameters[2]:
+    if parameters.exclusive:
         length, lead = length - 1, step
         for lane in range(lanes):
             target[position + lane * lane_stride] = <number>identity
@@ -86,17 +90,19 @@ cdef inline void scan_task(const Call* call, number* target, total identity, int
 
 
 cdef void scan_floats(const Call* call, floating* target, Py_ssize_t task) noexcept nogil:
-    if call.parameters[1] == SUM:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    if parameters.operation == SUM:
         scan_task(call, target, <double>0, SUM, task)
-    elif call.parameters[1] == PRODUCT:
+    elif parameters.operation == PRODUCT:
         scan_task(call, target, <double>1, PRODUCT, task)
     else:
         scan_task(call, target, <double>-INFINITY, LOG_SUM_EXP, task)
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Scan* plan = <Scan*>call.plan
-    cdef int64_t axis = call.parameters[0], operation = call.parameters[1]
+    cdef int64_t axis = parameters.axis, operation = parameters.operation
     cdef int later
     if (not same_shape(call.operands, call.outputs) or not 0 <= axis < call.outputs.rank
             or not SUM <= operation <= (PRODUCT if call.outputs.type == INT64 else LOG_SUM_EXP)):
@@ -117,17 +123,20 @@ cdef Failure prepare(Call* call) noexcept nogil:
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Py_ssize_t task
     for task in range(begin, end):
         if call.outputs.type == FLOAT32:
             scan_floats(call, <float*>call.outputs.data, task)
         elif call.outputs.type == FLOAT64:
             scan_floats(call, <double*>call.outputs.data, task)
-        elif call.parameters[1] == SUM:
+        elif parameters.operation == SUM:
             scan_task(call, <int64_t*>call.outputs.data, <int64_t>0, SUM, task)
         else:
             scan_task(call, <int64_t*>call.outputs.data, <int64_t>1, PRODUCT, task)
     return NULL
 
 
-register("cumulative.scan", prepare, run, sizeof(Scan), "float32|float64|int64:dense -> same:dense", 4)
+cdef Parameters PARAMETERS
+declare("cumulative.scan", prepare, run, sizeof(Scan),
+        Contract(inputs="float32|float64|int64:dense", outputs="same:dense", parameters=PARAMETERS))

@@ -1,8 +1,13 @@
+from libc.stdint cimport int64_t
+
 from bbrt.kernels.base.kernel cimport MAX_NESTED, MAX_RANK, Call, Failure, Nest, Operand
 
 
+cpdef enum:
+    INDEXED = -1  # in `follows`, an axis along which the indices choose
+
 cdef enum:
-    PLACES = 256  # places that are looked up at a time
+    PLACES = 256  # that are looked up at a time: enough to vectorise, in 2 KB of the stack
 
 cdef enum:  # the operands of a lookup's nest
     TABLE, INDICES, ITEMS
@@ -27,5 +32,6 @@ cdef struct Batch:
 
 
 cdef bint plan_lookup(Lookup* lookup, const Operand* table, const Operand* indices, const Operand* items,
-                      const Call* call) noexcept nogil
-cdef Failure next_batch(const Lookup* lookup, Call* call, Batch* batch, Py_ssize_t most) noexcept nogil
+                      const int64_t* follows, int64_t axis_count) noexcept nogil
+cdef Failure next_batch(const Lookup* lookup, Call* call, const Operand* indices, Batch* batch,
+                        Py_ssize_t most) noexcept nogil

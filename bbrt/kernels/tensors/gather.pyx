@@ -1,28 +1,39 @@
 """Reads a table at indices that come from data.
 
-One kernel serves every kind of gather. Its first parameters, one for each axis of the table, say which axis of the
-result that axis follows, or -1 if the indices choose along it. The indices' last axis holds one coordinate for each
-such -1, and their other axes broadcast to the result. Negative indices count from the end.
+One kernel serves every kind of gather. `follows` says, for each axis of the table, which axis of the result it follows,
+or INDEXED if the indices choose along it. The indices' last axis holds one coordinate for each such axis, and their
+other axes broadcast to the result. Negative indices count from the end.
 """
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport plan_nest, register
+from bbrt._kernels cimport Contract, declare, plan_nest, rule
 from bbrt.kernels.base.kernel cimport (
-    INT32, MAX_RANK, Call, Failure, Nest, Operand, advance, borrow, ceiling_divide, fail, floats, int64s, last_size,
-    locate, mismatch, word,
+    INT32, MAX_RANK, REPEATED, Call, Failure, Nest, Operand, advance, borrow, ceiling_divide, fail, floats, int64s,
+    last_size, locate, mismatch, word,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
 from bbrt.kernels.base.simd cimport prefetch
 
 
 cdef enum:
-    TASK_ELEMENTS = 8192
+    TASK_ELEMENTS = 8192  # a few microseconds of work, which repays finding where a task starts
+    LONG_RUN = 8  # elements; a shorter run is picked one element at a time, with no call
     AHEAD = 4  # rows to prefetch: they lie anywhere, so the hardware cannot guess them
 
 ctypedef fused integer:
     int32_t
     int64_t
+
+cdef struct Inputs:
+    Operand table, indices
+
+cdef struct TakeParameters:
+    int64_t axis_count
+    int64_t follows[REPEATED]
+
+cdef struct ColumnParameters:
+    int64_t columns  # that the packed matrix has
 
 cdef struct Gather:
     Lookup lookup
@@ -31,21 +42,21 @@ cdef struct Gather:
 
 
 cdef bint plan_lookup(Lookup* lookup, const Operand* table, const Operand* indices, const Operand* items,
-                      const Call* call) noexcept nogil:
-    """False unless the operands and the call's first parameters agree."""
+                      const int64_t* follows, int64_t axis_count) noexcept nogil:
+    """False unless the operands and `follows` agree."""
     cdef Nest* nest = &lookup.places
     cdef Operand walked[3]
     cdef Py_ssize_t table_strides[MAX_RANK]
     cdef int64_t followed
     cdef int axis, last
-    if call.parameter_count < table.rank or indices.rank == 0:
+    if axis_count != table.rank or indices.rank == 0:
         return False
     for axis in range(items.rank):
         table_strides[axis] = 0
     lookup.coordinates = 0
     for axis in range(table.rank):
-        followed = call.parameters[axis]
-        if followed == -1:
+        followed = follows[axis]
+        if followed == INDEXED:
             lookup.limits[lookup.coordinates] = table.shape[axis]
             lookup.strides[lookup.coordinates] = table.strides[axis]
             lookup.coordinates += 1
@@ -93,10 +104,10 @@ cdef inline Failure add_coordinate(Call* call, Batch* batch, integer* first, Py_
     return NULL
 
 
-cdef Failure next_batch(const Lookup* lookup, Call* call, Batch* batch, Py_ssize_t most) noexcept nogil:
-    """Looks up between one and `most` places, with the call's second operand as the indices."""
+cdef Failure next_batch(const Lookup* lookup, Call* call, const Operand* indices, Batch* batch,
+                        Py_ssize_t most) noexcept nogil:
+    """Looks up between one and `most` places."""
     cdef const Nest* nest = &lookup.places
-    cdef const Operand* indices = &call.operands[1]
     cdef int coordinate, last = nest.rank - 1
     cdef Py_ssize_t count = min(most, <Py_ssize_t>PLACES, nest.shape[last] - batch.index[last])
     cdef Py_ssize_t place, offset = batch.offsets[<int>TABLE], step = nest.strides[last][<int>TABLE]
@@ -119,8 +130,8 @@ cdef Failure next_batch(const Lookup* lookup, Call* call, Batch* batch, Py_ssize
     return NULL
 
 
-cdef void pick_words(word* target_data, const Operand* table, const Batch* batch, Py_ssize_t run,
-                     Py_ssize_t step) noexcept nogil:
+cdef void pick_elements(word* target_data, const Operand* table, const Batch* batch, Py_ssize_t run,
+                        Py_ssize_t step) noexcept nogil:
     cdef word[::1] source = borrow(<word*>table.data, table.span)
     cdef word[::1] target = borrow(target_data, batch.count * run)
     cdef Py_ssize_t place, position
@@ -144,24 +155,28 @@ cdef void pick_runs(char* target, const Operand* table, const Batch* batch, Py_s
 
 
 cdef void pick(const Lookup* lookup, const Call* call, const Batch* batch, Py_ssize_t first) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef int itemsize = call.outputs.itemsize
     cdef char* target = call.outputs.data + (batch.first_item + first) * itemsize
-    if lookup.run >= 8 or itemsize > 8:
-        pick_runs(target, call.operands, batch, first, min(lookup.run - first, <Py_ssize_t>TASK_ELEMENTS),
+    if lookup.run >= LONG_RUN or itemsize > 8:
+        pick_runs(target, &inputs.table, batch, first, min(lookup.run - first, <Py_ssize_t>TASK_ELEMENTS),
                   lookup.table_step)
     elif itemsize == 1:
-        pick_words(<uint8_t*>target, call.operands, batch, lookup.run, lookup.table_step)
+        pick_elements(<uint8_t*>target, &inputs.table, batch, lookup.run, lookup.table_step)
     elif itemsize == 2:
-        pick_words(<uint16_t*>target, call.operands, batch, lookup.run, lookup.table_step)
+        pick_elements(<uint16_t*>target, &inputs.table, batch, lookup.run, lookup.table_step)
     elif itemsize == 4:
-        pick_words(<uint32_t*>target, call.operands, batch, lookup.run, lookup.table_step)
+        pick_elements(<uint32_t*>target, &inputs.table, batch, lookup.run, lookup.table_step)
     else:
-        pick_words(<uint64_t*>target, call.operands, batch, lookup.run, lookup.table_step)
+        pick_elements(<uint64_t*>target, &inputs.table, batch, lookup.run, lookup.table_step)
 
 
 cdef Failure prepare_take(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const TakeParameters* parameters = <TakeParameters*>call.parameters
     cdef Gather* plan = <Gather*>call.plan
-    if not plan_lookup(&plan.lookup, call.operands, &call.operands[1], call.outputs, call):
+    if not plan_lookup(&plan.lookup, &inputs.table, &inputs.indices, call.outputs, parameters.follows,
+                       parameters.axis_count):
         return mismatch()
     plan.task_places = max(1, TASK_ELEMENTS // plan.lookup.run)
     plan.pieces = ceiling_divide(plan.lookup.run, TASK_ELEMENTS)
@@ -172,6 +187,7 @@ cdef Failure prepare_take(Call* call) noexcept nogil:
 
 
 cdef Failure run_take(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Gather* plan = <Gather*>call.plan
     cdef Batch batch
     cdef Py_ssize_t task, first, left
@@ -181,7 +197,7 @@ cdef Failure run_take(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
         left = min(plan.task_places, plan.lookup.places.size - first)
         locate(&plan.lookup.places, first, batch.index, batch.offsets)
         while left:
-            failure = next_batch(&plan.lookup, call, &batch, left)
+            failure = next_batch(&plan.lookup, call, &inputs.indices, &batch, left)
             if failure != NULL:
                 return failure
             pick(&plan.lookup, call, &batch, task % plan.pieces * TASK_ELEMENTS)
@@ -190,21 +206,25 @@ cdef Failure run_take(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 
 
 cdef Failure prepare_columns(Call* call) noexcept nogil:
-    cdef const Py_ssize_t* panels = call.operands.shape
-    if (not 0 <= call.parameters[0] <= panels[0] * panels[2] or last_size(call.outputs) != panels[1]
-            or call.outputs.size != call.operands[1].size * panels[1]):
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const ColumnParameters* parameters = <ColumnParameters*>call.parameters
+    cdef const Py_ssize_t* panels = inputs.table.shape
+    if (not 0 <= parameters.columns <= panels[0] * panels[2] or last_size(call.outputs) != panels[1]
+            or call.outputs.size != inputs.indices.size * panels[1]):
         return mismatch()
-    call.tasks = call.operands[1].size if call.outputs.size else 0
+    call.tasks = inputs.indices.size if call.outputs.size else 0
     call.traffic = 68.0 * call.outputs.size  # each element takes a cache line of its own
     return NULL
 
 
 cdef Failure run_columns(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    """Reads columns of a matrix that is packed as [panel, depth, column]. The parameter is how many it has."""
-    cdef float[::1] panels = floats(call.operands), target = floats(call.outputs)
-    cdef int64_t[::1] indices = int64s(&call.operands[1])
-    cdef Py_ssize_t depth = call.operands.shape[1], width = call.operands.shape[2], task, first, step
-    cdef int64_t column, columns = call.parameters[0]
+    """Reads columns of a matrix that is packed as [panel, depth, column]."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const ColumnParameters* parameters = <ColumnParameters*>call.parameters
+    cdef float[::1] panels = floats(&inputs.table), target = floats(call.outputs)
+    cdef int64_t[::1] indices = int64s(&inputs.indices)
+    cdef Py_ssize_t depth = inputs.table.shape[1], width = inputs.table.shape[2], task, first, step
+    cdef int64_t column, columns = parameters.columns
     for task in range(begin, end):
         column = indices[task]
         if not -columns <= column < columns:
@@ -216,5 +236,12 @@ cdef Failure run_columns(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scr
     return NULL
 
 
-register("gather.take", prepare_take, run_take, sizeof(Gather), "any:strided int32|int64:strided -> same:dense")
-register("gather.packed_columns", prepare_columns, run_columns, 0, "float32:dense:3 int64:dense -> float32:dense", 1)
+cdef Inputs INPUTS
+cdef TakeParameters TAKE_PARAMETERS
+cdef ColumnParameters COLUMN_PARAMETERS
+declare("gather.take", prepare_take, run_take, sizeof(Gather), Contract(
+    inputs=[rule(INPUTS.table, "any:strided"), rule(INPUTS.indices, "int32|int64:strided")],
+    outputs="same:dense", parameters=TAKE_PARAMETERS))
+declare("gather.packed_columns", prepare_columns, run_columns, 0, Contract(
+    inputs=[rule(INPUTS.table, "float32:dense:3"), rule(INPUTS.indices, "int64:dense")],
+    outputs="float32:dense", parameters=COLUMN_PARAMETERS))

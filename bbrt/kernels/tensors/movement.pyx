@@ -2,9 +2,10 @@
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport plan_nest, register
+from bbrt._kernels cimport Contract, declare, plan_nest
 from bbrt.kernels.base.kernel cimport (
-    MAX_NESTED, MAX_RANK, Call, Failure, Nest, advance, borrow, ceiling_divide, int64s, locate, mismatch, word,
+    MAX_NESTED, MAX_RANK, REPEATED, Call, Failure, Nest, advance, borrow, ceiling_divide, int64s, locate, mismatch,
+    word,
 )
 from bbrt.kernels.base.simd cimport (
     LANES, lane_numbers, load, load_part, shuffle, splat_integer, store, store_part, vf, vi,
@@ -12,10 +13,14 @@ from bbrt.kernels.base.simd cimport (
 
 
 cdef enum:
-    TASK_ELEMENTS = 8192
+    TASK_ELEMENTS = 8192  # a few microseconds of work, which repays finding where a task starts
     BAND = 32  # rows or columns of a transpose that are worked on together, to use whole cache lines
     WOVEN = 4  # so few planes, such as an image's colours, are interleaved without squares
     FEW_ELEMENTS = 64  # a call of copy_matrix costs about as much as moving these
+
+cdef struct SizeParameters:
+    int64_t count
+    int64_t sizes[REPEATED]
 
 cdef struct Copy:
     Nest nest  # over blocks: each is `rows` by `columns` elements, or what is left
@@ -79,9 +84,9 @@ cdef inline void weave_few(word* target, word* source, Py_ssize_t stride, Py_ssi
         weave(target, source, stride, length, 4, joins)
 
 
-cdef void copy_words(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
-                     word* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
-                     Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+cdef void copy_elements(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
+                        word* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
+                        Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
     cdef word[::1] target = borrow(
         target_data, (rows - 1) * target_row_stride + (columns - 1) * target_column_stride + 1)
     cdef word[::1] source = borrow(
@@ -157,20 +162,20 @@ cdef void copy_matrix(char* target, Py_ssize_t target_row_stride, Py_ssize_t tar
     elif fills_squares and target_row_stride == source_column_stride == 1:
         transpose_floats(<float*>target, target_column_stride, <const float*>source, source_row_stride, columns, rows)
     elif itemsize == 4:
-        copy_words(<uint32_t*>target, target_row_stride, target_column_stride, <uint32_t*>source, source_row_stride,
-                   source_column_stride, rows, columns)
+        copy_elements(<uint32_t*>target, target_row_stride, target_column_stride, <uint32_t*>source, source_row_stride,
+                      source_column_stride, rows, columns)
     elif itemsize == 1:
-        copy_words(<uint8_t*>target, target_row_stride, target_column_stride, <uint8_t*>source, source_row_stride,
-                   source_column_stride, rows, columns)
+        copy_elements(<uint8_t*>target, target_row_stride, target_column_stride, <uint8_t*>source, source_row_stride,
+                      source_column_stride, rows, columns)
     elif itemsize == 2:
-        copy_words(<uint16_t*>target, target_row_stride, target_column_stride, <uint16_t*>source, source_row_stride,
-                   source_column_stride, rows, columns)
+        copy_elements(<uint16_t*>target, target_row_stride, target_column_stride, <uint16_t*>source, source_row_stride,
+                      source_column_stride, rows, columns)
     else:
-        whole = itemsize // 8  # complex128 moves as two words
+        whole = itemsize // 8  # complex128 moves as two halves
         for vector in range(whole):
-            copy_words(<uint64_t*>target + vector, target_row_stride * whole, target_column_stride * whole,
-                       <uint64_t*>source + vector, source_row_stride * whole, source_column_stride * whole, rows,
-                       columns)
+            copy_elements(<uint64_t*>target + vector, target_row_stride * whole, target_column_stride * whole,
+                          <uint64_t*>source + vector, source_row_stride * whole, source_column_stride * whole, rows,
+                          columns)
 
 
 cdef int take_axis(Nest* nest, int axis, Py_ssize_t* size, Py_ssize_t* strides) noexcept nogil:
@@ -256,17 +261,19 @@ cdef Failure run_copy(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 
 
 cdef Failure prepare_sizes(Call* call) noexcept nogil:
-    return NULL if call.outputs.size == call.parameter_count else mismatch()
+    return NULL if call.outputs.size == (<SizeParameters*>call.parameters).count else mismatch()
 
 
 cdef Failure run_sizes(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     """Writes the parameters out as a tensor, for shapes that are used as data."""
+    cdef const SizeParameters* parameters = <SizeParameters*>call.parameters
     cdef int64_t[::1] target = int64s(call.outputs)
     cdef int index
-    for index in range(call.parameter_count):
-        target[index] = call.parameters[index]
+    for index in range(parameters.count):
+        target[index] = parameters.sizes[index]
     return NULL
 
 
-register("movement.copy", prepare_copy, run_copy, sizeof(Copy), "any:strided -> same:strided")
-register("movement.sizes", prepare_sizes, run_sizes, 0, "-> int64:dense")
+cdef SizeParameters SIZE_PARAMETERS
+declare("movement.copy", prepare_copy, run_copy, sizeof(Copy), Contract(inputs="any:strided", outputs="same:strided"))
+declare("movement.sizes", prepare_sizes, run_sizes, 0, Contract(outputs="int64:dense", parameters=SIZE_PARAMETERS))

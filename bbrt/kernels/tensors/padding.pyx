@@ -1,4 +1,4 @@
-"""Pads, or with negative amounts crops first. The parameters are the mode, then each axis's amount before it.
+"""Pads, or with negative amounts crops first.
 
 The result is written line by line. A line is a row of cells, and a cell is all the last axes that are left alone, so
 a channels-last image moves whole pixels.
@@ -6,18 +6,25 @@ a channels-last image moves whole pixels.
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memmove
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport MAX_RANK, Call, Failure, Operand, ceiling_divide, mismatch
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport MAX_RANK, REPEATED, Call, Failure, Operand, ceiling_divide, mismatch
 from bbrt.kernels.tensors.movement cimport copy_matrix
 
 
 cdef enum:
     CONSTANT, REFLECT, EDGE, WRAP
 
-MODES = ("constant", "reflect", "edge", "wrap")
+MODES = {"constant": CONSTANT, "reflect": REFLECT, "edge": EDGE, "wrap": WRAP}
 
 cdef enum:
-    TASK_ELEMENTS = 8192
+    TASK_ELEMENTS = 8192  # a few microseconds of work, which repays finding where a task starts
+
+cdef struct Inputs:
+    Operand x, fill
+
+cdef struct Parameters:
+    int64_t mode, axis_count
+    int64_t before[REPEATED]  # each axis's amount; the output's size gives the one after it
 
 cdef struct Axis:
     Py_ssize_t size    # of the result
@@ -59,20 +66,22 @@ cdef inline Py_ssize_t source_of(const Axis* axis, Py_ssize_t position, int mode
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Padding* plan = <Padding*>call.plan
-    cdef const Operand* source = call.operands
+    cdef const Operand* source = &inputs.x
     cdef Axis* axis
     cdef int64_t before, cropped
     cdef int number
-    if (source.rank != call.outputs.rank or source.rank == 0 or call.parameter_count != source.rank + 1
-            or call.operands[1].size != 1 or not CONSTANT <= call.parameters[0] <= WRAP):
+    if (source.rank != call.outputs.rank or source.rank == 0 or parameters.axis_count != source.rank
+            or inputs.fill.size != 1 or not CONSTANT <= parameters.mode <= WRAP):
         return mismatch()
     if call.outputs.size == 0:
         call.tasks = 0
         return NULL
-    plan.mode, plan.rank, plan.start = call.parameters[0], source.rank, 0
+    plan.mode, plan.rank, plan.start = parameters.mode, source.rank, 0
     for number in range(source.rank):
-        axis, before = &plan.axes[number], call.parameters[number + 1]
+        axis, before = &plan.axes[number], parameters.before[number]
         cropped = -max(min(before, 0), -source.shape[number])
         axis.size, axis.stride = call.outputs.shape[number], source.strides[number]
         axis.before = min(max(before, 0), axis.size)
@@ -107,13 +116,14 @@ cdef inline void copy_element(char* target, const char* source, int itemsize) no
 
 
 cdef inline void fill(const Call* call, char* target, Py_ssize_t count) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef int itemsize = call.outputs.itemsize
     cdef Py_ssize_t position
     if count >= 8:
-        copy_matrix(target, 0, 1, call.operands[1].data, 0, 0, 1, count, itemsize)
+        copy_matrix(target, 0, 1, inputs.fill.data, 0, 0, 1, count, itemsize)
         return
     for position in range(count):
-        copy_element(target + position * itemsize, call.operands[1].data, itemsize)
+        copy_element(target + position * itemsize, inputs.fill.data, itemsize)
 
 
 cdef inline void write_border(const Padding* plan, const Call* call, char* line, const char* source, Py_ssize_t begin,
@@ -136,9 +146,10 @@ cdef inline void write_border(const Padding* plan, const Call* call, char* line,
 cdef void write_line(const Padding* plan, const Call* call, char* line, const Py_ssize_t* index, Py_ssize_t begin,
                      Py_ssize_t end) noexcept nogil:
     """Writes the cells from `begin` to `end` of the line at `index`."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Axis* axis = &plan.axes[plan.rank - 1]
     cdef int number, itemsize = call.outputs.itemsize
-    cdef const char* source = call.operands.data + plan.start * itemsize
+    cdef const char* source = inputs.x.data + plan.start * itemsize
     cdef Py_ssize_t position, low = min(max(begin, axis.before), end)
     cdef Py_ssize_t high = max(min(end, axis.before + axis.kept), low)
     for number in range(plan.rank - 1):
@@ -178,4 +189,8 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
-register("padding.pad", prepare, run, sizeof(Padding), "any:strided same:strided -> same:dense", 1)
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("padding.pad", prepare, run, sizeof(Padding), Contract(
+    inputs=[rule(INPUTS.x, "any:strided"), rule(INPUTS.fill, "same:strided")],
+    outputs="same:dense", parameters=PARAMETERS))

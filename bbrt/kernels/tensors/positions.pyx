@@ -2,14 +2,17 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare
 from bbrt.kernels.base.kernel cimport MAX_RANK, Call, Failure, borrow, ceiling_divide, int64s, last_size, mismatch
 
 
 cdef enum:
-    TASK_ELEMENTS = 8192
+    TASK_ELEMENTS = 8192  # a few microseconds of work, which repays finding where a task starts
     COUNT_BLOCK = 65536  # few enough to count in 32-bit lanes
-    SEARCH_BLOCK = 512
+    SEARCH_BLOCK = 512  # elements, whose positions take 4 KB of the stack
+
+cdef struct Parameters:
+    int64_t start, step
 
 
 cdef Failure prepare_arange(Call* call) noexcept nogil:
@@ -18,8 +21,9 @@ cdef Failure prepare_arange(Call* call) noexcept nogil:
 
 
 cdef Failure run_arange(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef int64_t[::1] target = int64s(call.outputs)
-    cdef int64_t start = call.parameters[0], step = call.parameters[1]
+    cdef int64_t start = parameters.start, step = parameters.step
     cdef Py_ssize_t position
     for position in range(begin * TASK_ELEMENTS, min(end * TASK_ELEMENTS, call.outputs.size)):
         target[position] = start + position * step
@@ -98,6 +102,7 @@ cdef Failure run_nonzero(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scr
     return NULL if written == total else mismatch()
 
 
-register("positions.arange", prepare_arange, run_arange, 0, "-> int64:dense", 2)
-register("positions.count", prepare_count, run_count, 0, "bool:dense -> int64:dense")
-register("positions.nonzero", prepare_nonzero, run_nonzero, 0, "bool:dense -> int64:dense:2")
+cdef Parameters PARAMETERS
+declare("positions.arange", prepare_arange, run_arange, 0, Contract(outputs="int64:dense", parameters=PARAMETERS))
+declare("positions.count", prepare_count, run_count, 0, Contract(inputs="bool:dense", outputs="int64:dense"))
+declare("positions.nonzero", prepare_nonzero, run_nonzero, 0, Contract(inputs="bool:dense", outputs="int64:dense:2"))

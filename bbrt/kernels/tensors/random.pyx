@@ -8,10 +8,8 @@ from libc.math cimport INFINITY, M_LN2, M_PI, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, borrow, ceiling_divide, fail, int64s, mismatch, real_parameter,
-)
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, mismatch
 from bbrt.kernels.base.maths cimport exp_of_negative
 from bbrt.kernels.base.simd cimport LANES, load, load_part, maximum, maximum_lane, splat, store_part, vf
 
@@ -23,10 +21,21 @@ cdef extern from "<sys/random.h>" nogil:
 cdef enum:
     UNIFORM, NORMAL
 
-DISTRIBUTIONS = ("uniform", "normal")
+DISTRIBUTIONS = {"uniform": UNIFORM, "normal": NORMAL}
 
 cdef enum:
-    PAIRS = 64  # a task makes this many pairs of numbers
+    PAIRS = 64  # a task makes this many pairs of numbers. It decides which bits go where, so it must not change.
+
+cdef struct Keys:
+    Operand key
+    Operand number  # only `derive_key` has it
+
+cdef struct ChooseInputs:
+    Operand logits, uniform
+
+cdef struct Parameters:
+    int64_t distribution
+    double offset, scale  # of its standard form
 
 
 cdef inline void mix(uint32_t* x, int rotation) noexcept nogil:
@@ -125,27 +134,30 @@ cdef inline void make_normal(floating* values) noexcept nogil:
 
 
 cdef void draw(const Call* call, floating* target_data, Py_ssize_t task) noexcept nogil:
+    cdef const Keys* inputs = <Keys*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef floating[::1] target = borrow(target_data, call.outputs.size)
-    cdef floating offset = real_parameter(call, 1), scale = real_parameter(call, 2)
+    cdef floating offset = parameters.offset, scale = parameters.scale
     cdef floating values[2 * PAIRS]
     cdef Py_ssize_t item, first = task * 2 * PAIRS
-    draw_uniform(int64s(call.operands)[0], task, &values[0])
-    if call.parameters[0] == NORMAL:
+    draw_uniform(int64s(&inputs.key)[0], task, &values[0])
+    if parameters.distribution == NORMAL:
         make_normal(&values[0])
     for item in range(min(2 * PAIRS, call.outputs.size - first)):
         target[first + item] = product(values[item], scale) + offset
 
 
 cdef Failure prepare_draw(Call* call) noexcept nogil:
-    if call.operands.size != 1 or not UNIFORM <= call.parameters[0] <= NORMAL:
+    cdef const Keys* inputs = <Keys*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    if inputs.key.size != 1 or not UNIFORM <= parameters.distribution <= NORMAL:
         return mismatch()
     call.tasks = ceiling_divide(call.outputs.size, 2 * PAIRS)
-    call.nanoseconds = 100 + call.outputs.size * (1.5 if call.parameters[0] == NORMAL else 0.5)
+    call.nanoseconds = 100 + call.outputs.size * (1.5 if parameters.distribution == NORMAL else 0.5)
     return NULL
 
 
 cdef Failure run_draw(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    """The parameters are the distribution, then an offset and a scale for its standard form."""
     cdef Py_ssize_t task
     for task in range(begin, end):
         if call.outputs.type == FLOAT32:
@@ -172,21 +184,23 @@ cdef Failure run_fresh_key(Call* call, Py_ssize_t begin, Py_ssize_t end, char* s
 
 cdef Failure run_derive_key(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     """An independent key for each key and number. Its counter is inverted, to keep clear of those that `draw` uses."""
-    cdef uint64_t counter = ~int64s(&call.operands[1])[0]
+    cdef const Keys* inputs = <Keys*>call.operands
+    cdef uint64_t counter = ~int64s(&inputs.number)[0]
     cdef uint32_t x[2]
     x[0], x[1] = <uint32_t>counter, <uint32_t>(counter >> 32)
-    threefry(int64s(call.operands)[0], x)
+    threefry(int64s(&inputs.key)[0], x)
     int64s(call.outputs)[0] = <uint64_t>x[1] << 32 | x[0]
     return NULL
 
 
 cdef Failure prepare_choose(Call* call) noexcept nogil:
+    cdef const ChooseInputs* inputs = <ChooseInputs*>call.operands
     cdef const Py_ssize_t* shape = call.outputs.shape
-    if call.operands.shape[0] != shape[0] or call.operands[1].size != call.outputs.size:
+    if inputs.logits.shape[0] != shape[0] or inputs.uniform.size != call.outputs.size:
         return mismatch()
     call.tasks = shape[0] if shape[1] else 0
-    call.scratch_bytes = call.operands.shape[1] * sizeof(double)
-    call.nanoseconds = 20 + 1.5 * call.operands.size + 20.0 * call.outputs.size
+    call.scratch_bytes = inputs.logits.shape[1] * sizeof(double)
+    call.nanoseconds = 20 + 1.5 * inputs.logits.size + 20.0 * call.outputs.size
     return NULL
 
 
@@ -211,13 +225,14 @@ cdef double accumulate_weights(const float* logits, Py_ssize_t classes, double* 
 
 cdef Failure run_choose(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     """Turns uniform numbers into classes, by each row's unnormalised log-probabilities."""
-    cdef Py_ssize_t classes = call.operands.shape[1], samples = call.outputs.shape[1], row, sample, low, size
-    cdef double[::1] uniform = borrow(<double*>call.operands[1].data, call.operands[1].size)
+    cdef const ChooseInputs* inputs = <ChooseInputs*>call.operands
+    cdef Py_ssize_t classes = inputs.logits.shape[1], samples = call.outputs.shape[1], row, sample, low, size
+    cdef double[::1] uniform = borrow(<double*>inputs.uniform.data, inputs.uniform.size)
     cdef double[::1] totals = borrow(<double*>scratch, classes)
     cdef int64_t[::1] target = int64s(call.outputs)
     cdef double total, point
     for row in range(begin, end):
-        total = accumulate_weights(<float*>call.operands.data + row * classes, classes, <double*>scratch)
+        total = accumulate_weights(<float*>inputs.logits.data + row * classes, classes, <double*>scratch)
         if not total > 0:
             return fail(call, "row {0} has no finite largest log-probability", row, 0)
         for sample in range(row * samples, (row + 1) * samples):
@@ -229,7 +244,14 @@ cdef Failure run_choose(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     return NULL
 
 
-register("random.draw", prepare_draw, run_draw, 0, "int64:dense -> float32|float64:dense", 3)
-register("random.fresh_key", prepare_key, run_fresh_key, 0, "-> int64:dense")
-register("random.derive_key", prepare_key, run_derive_key, 0, "int64:dense int64:dense -> int64:dense")
-register("random.choose", prepare_choose, run_choose, 0, "float32:dense:2 float64:dense -> int64:dense:2")
+cdef Keys KEYS
+cdef ChooseInputs CHOOSE_INPUTS
+cdef Parameters PARAMETERS
+declare("random.draw", prepare_draw, run_draw, 0, Contract(
+    inputs=[rule(KEYS.key, "int64:dense")], outputs="float32|float64:dense", parameters=PARAMETERS, pure=False))
+declare("random.fresh_key", prepare_key, run_fresh_key, 0, Contract(outputs="int64:dense", pure=False))
+declare("random.derive_key", prepare_key, run_derive_key, 0, Contract(
+    inputs=[rule(KEYS.key, "int64:dense"), rule(KEYS.number, "int64:dense")], outputs="int64:dense"))
+declare("random.choose", prepare_choose, run_choose, 0, Contract(
+    inputs=[rule(CHOOSE_INPUTS.logits, "float32:dense:2"), rule(CHOOSE_INPUTS.uniform, "float64:dense")],
+    outputs="int64:dense:2"))

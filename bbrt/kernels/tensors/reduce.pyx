@@ -5,11 +5,11 @@ otherwise they run along each output's elements. Long reductions are halved recu
 """
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
 
-from bbrt._kernels cimport plan_nest, register
+from bbrt._kernels cimport Contract, declare, plan_nest, rule
 from bbrt.kernels.base.folds cimport ROW_LIMIT, RUN_LIMIT, divide, fold_columns, fold_run, identity, merge
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, FLOAT64, INT32, INT64, MAX_NESTED, MAX_RANK, Call, Failure, Nest, Operand, advance, borrow,
-    ceiling_divide, locate, mismatch, same_shape,
+    FLOAT32, FLOAT64, INT32, INT64, MAX_NESTED, MAX_RANK, Call, Failure, Nest, Operand, advance, borrow, ceiling_divide,
+    locate, mismatch, same_shape,
 )
 from bbrt.kernels.base.lanes cimport at, get_one, lanes, put_one
 from bbrt.kernels.tensors.movement cimport copy_matrix
@@ -25,19 +25,30 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    BLOCK = 1024  # outputs
-    TASK_ELEMENTS = 16384
+    BLOCK = 1024  # outputs: their partial results stay in the first-level cache
+    TASK_ELEMENTS = 16384  # a few microseconds of work, which repays finding where a task starts
     # A block's rows are read side by side: as many as stay in the first-level cache, or as the prefetcher can follow.
     BAND_ELEMENTS = 4096
     STREAMS = 8
-    MAX_PIECES = 16
-    PARTIAL_BYTES = 16384
+    MAX_PIECES = 16  # fixed, so that sums do not depend on the thread count, and enough to keep threads busy
+    PARTIAL_BYTES = 16384  # every plan holds this much, so it is kept small
 
 ctypedef fused number:  # for testing equality, which int64 can do for uint64
     float
     double
     int32_t
     int64_t
+
+cdef struct CentredInputs:
+    Operand x
+    Operand centres  # shaped like the output
+
+cdef struct FoldParameters:
+    int64_t kind
+
+cdef struct SearchParameters:
+    int64_t kind  # MAXIMUM or MINIMUM
+    int64_t last  # whether the last of equal extremes wins
 
 cdef struct Plan:
     Nest kept     # over the input, the centres and the output
@@ -224,7 +235,8 @@ cdef void reduce_blocks(Call* call, lanes* x, Py_ssize_t begin, Py_ssize_t end) 
             piece += 1
             find_block(plan, 0, &block)
         if plan.kind >= Reduction.VARIANCE:
-            copy_matrix(<char*>centres, 0, 1, call.operands[1].data + block.offsets[1] * plan.itemsize, 0,
+            copy_matrix(<char*>centres, 0, 1,
+                        (<CentredInputs*>call.operands).centres.data + block.offsets[1] * plan.itemsize, 0,
                         plan.kept.strides[plan.kept.rank - 1][1], 1, block.count, plan.itemsize)
         if plan.pieces > 1:
             result = at(partials, piece * plan.kept.size + block.first)
@@ -241,22 +253,26 @@ cdef void reduce_blocks(Call* call, lanes* x, Py_ssize_t begin, Py_ssize_t end) 
             write_block(call, &block, at(partials, block.first))
 
 
-cdef Failure prepare_fold(Call* call) noexcept nogil:
-    """Operands: x, and centres shaped like the output for the kinds that take them. Parameter: the kind."""
+cdef Failure plan_fold(Call* call, const Operand* centres, int kind) noexcept nogil:
     cdef Plan* plan = <Plan*>call.plan
-    cdef int64_t kind = call.parameters[0]
-    cdef bint centred = kind >= Reduction.VARIANCE
-    cdef Failure failure
-    if not 0 <= kind <= Reduction.SUM_OF_EXPONENTIALS or call.input_count != 1 + centred:
-        return mismatch()
-    if centred and (call.operands[1].type != call.operands.type or call.operands.type not in (FLOAT32, FLOAT64)):
-        return mismatch()
-    failure = plan_blocks(call, &call.operands[1], kind)
+    cdef Failure failure = plan_blocks(call, centres, kind)
     if failure == NULL and 0 < plan.blocks < MAX_PIECES // 2:
         plan.pieces = max(1, min(MAX_PIECES // plan.blocks, PARTIAL_BYTES // (plan.kept.size * plan.itemsize),
                                  call.operands.size // (2 * TASK_ELEMENTS), plan.reduced.size // plan.leaf))
         call.tasks *= plan.pieces
     return failure
+
+
+cdef Failure prepare_fold(Call* call) noexcept nogil:
+    cdef int64_t kind = (<FoldParameters*>call.parameters).kind
+    return plan_fold(call, call.outputs, kind) if 0 <= kind < Reduction.VARIANCE else mismatch()
+
+
+cdef Failure prepare_centred(Call* call) noexcept nogil:
+    cdef int64_t kind = (<FoldParameters*>call.parameters).kind
+    if kind not in (Reduction.VARIANCE, Reduction.SUM_OF_EXPONENTIALS):
+        return mismatch()
+    return plan_fold(call, &(<CentredInputs*>call.operands).centres, kind)
 
 
 cdef Failure run_fold(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -276,12 +292,13 @@ cdef Failure run_fold(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 
 cdef void find_places(const Call* call, const Block* block, number* extremes) noexcept nogil:
     """Writes where each output's extreme first or last occurs. The loops have no exits, so that they vectorise."""
+    cdef const SearchParameters* parameters = <SearchParameters*>call.parameters
     cdef const Plan* plan = <Plan*>call.plan
     cdef number[::1] x = borrow(<number*>call.operands.data + block.offsets[0], call.operands.span - block.offsets[0])
     cdef int64_t[::1] y = borrow(<int64_t*>call.outputs.data + block.offsets[2], call.outputs.span - block.offsets[2])
     cdef const Py_ssize_t* strides = plan.kept.strides[plan.kept.rank - 1]
     cdef Py_ssize_t output, place, stride = plan.reduced.strides[0][0]
-    cdef int32_t rank, best, flip = -1 if call.parameters[1] else 0  # flipping its bits makes the last place the least
+    cdef int32_t rank, best, flip = -1 if parameters.last else 0  # flipping its bits makes the last place the least
     cdef int32_t bests[BLOCK]
     if plan.by_columns:
         for output in range(block.count):
@@ -310,9 +327,10 @@ cdef inline int32_t ranking(int32_t place, number value, number extreme) noexcep
 
 
 cdef Failure prepare_search(Call* call) noexcept nogil:
-    """Parameters: MAXIMUM or MINIMUM, and whether the last of equal extremes wins. NaN beats any number."""
+    """NaN beats any number."""
+    cdef const SearchParameters* parameters = <SearchParameters*>call.parameters
     cdef const Plan* plan = <Plan*>call.plan
-    cdef int64_t kind = call.parameters[0]
+    cdef int64_t kind = parameters.kind
     if kind not in (Reduction.MAXIMUM, Reduction.MINIMUM) or plan_blocks(call, call.outputs, kind) != NULL:
         return mismatch()
     if plan.kept.size and not plan.reduced.size:
@@ -347,6 +365,14 @@ cdef Failure run_search(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     return NULL
 
 
-NUMBERS = "float32|float64|int32|int64|uint64:strided"
-register("reduce.fold", prepare_fold, run_fold, sizeof(Plan), f"{NUMBERS} ... -> same:strided", 1)
-register("reduce.search", prepare_search, run_search, sizeof(Plan), f"{NUMBERS} -> int64:strided", 2)
+cdef str NUMBERS = "float32|float64|int32|int64|uint64:strided"
+cdef CentredInputs CENTRED_INPUTS
+cdef FoldParameters FOLD_PARAMETERS
+cdef SearchParameters SEARCH_PARAMETERS
+declare("reduce.fold", prepare_fold, run_fold, sizeof(Plan),
+        Contract(inputs=NUMBERS, outputs="same:strided", parameters=FOLD_PARAMETERS))
+declare("reduce.centred", prepare_centred, run_fold, sizeof(Plan), Contract(
+    inputs=[rule(CENTRED_INPUTS.x, "float32|float64:strided"), rule(CENTRED_INPUTS.centres, "same:strided")],
+    outputs="same:strided", parameters=FOLD_PARAMETERS))
+declare("reduce.search", prepare_search, run_search, sizeof(Plan),
+        Contract(inputs=NUMBERS, outputs="int64:strided", parameters=SEARCH_PARAMETERS))

@@ -5,10 +5,10 @@ Updates apply in order on one thread, so repeated indices always give the same r
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.tensors.gather cimport Batch, Lookup, next_batch, plan_lookup
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, FLOAT64, INT32, INT64, UINT64, Call, Failure, borrow, locate, mismatch, same_shape,
+    FLOAT32, FLOAT64, INT32, INT64, REPEATED, UINT64, Call, Failure, Operand, borrow, locate, mismatch, same_shape,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
 
@@ -16,7 +16,14 @@ from bbrt.kernels.tensors.movement cimport copy_matrix
 cdef enum:
     REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM
 
-REDUCTIONS = ("none", "add", "mul", "max", "min")
+REDUCTIONS = {"none": REPLACE, "add": ADD, "mul": MULTIPLY, "max": MAXIMUM, "min": MINIMUM}
+
+cdef struct Inputs:
+    Operand table, indices, updates
+
+cdef struct Parameters:
+    int64_t reduction, axis_count
+    int64_t follows[REPEATED]
 
 ctypedef fused number:
     float
@@ -46,8 +53,9 @@ cdef inline number combine(number old, number new, int reduction) noexcept nogil
 cdef inline void apply(number* table_data, const Lookup* lookup, const Call* call, const Batch* batch,
                        int reduction) noexcept nogil:
     """Inlined with a constant `reduction`."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef number[::1] table = borrow(table_data, call.outputs.span)
-    cdef number[::1] updates = borrow(<number*>call.operands[2].data, call.operands[2].span)
+    cdef number[::1] updates = borrow(<number*>inputs.updates.data, inputs.updates.span)
     cdef Py_ssize_t run = lookup.run, table_step = lookup.table_step, item_step = lookup.item_step
     cdef Py_ssize_t place, position, target, source
     for place in range(batch.count):
@@ -73,13 +81,14 @@ cdef inline void reduce(number* table, const Lookup* lookup, const Call* call, c
 
 
 cdef void replace(const Lookup* lookup, const Call* call, const Batch* batch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef int itemsize = call.outputs.itemsize
     cdef char* table = call.outputs.data
     cdef Py_ssize_t place
     if lookup.run >= 8 or itemsize > 8:
         for place in range(batch.count):
             copy_matrix(table + batch.found[place] * itemsize, 0, lookup.table_step,
-                        call.operands[2].data + (batch.first_item + place * lookup.item_stride) * itemsize, 0,
+                        inputs.updates.data + (batch.first_item + place * lookup.item_stride) * itemsize, 0,
                         lookup.item_step, 1, lookup.run, itemsize)
     elif itemsize == 1:
         apply(<uint8_t*>table, lookup, call, batch, REPLACE)
@@ -92,11 +101,13 @@ cdef void replace(const Lookup* lookup, const Call* call, const Batch* batch) no
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
-    """The reduction follows the lookup's parameters."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Lookup* lookup = <Lookup*>call.plan
-    cdef int64_t reduction = call.parameters[call.parameter_count - 1]
-    if (not same_shape(call.operands, call.outputs) or call.parameter_count != call.outputs.rank + 1
-            or not plan_lookup(lookup, call.outputs, &call.operands[1], &call.operands[2], call)
+    cdef int64_t reduction = parameters.reduction
+    if (not same_shape(&inputs.table, call.outputs)
+            or not plan_lookup(lookup, call.outputs, &inputs.indices, &inputs.updates, parameters.follows,
+                               parameters.axis_count)
             or not REPLACE <= reduction <= MINIMUM
             or reduction != REPLACE and call.outputs.type not in (FLOAT32, FLOAT64, INT32, INT64, UINT64)):
         return mismatch()
@@ -105,18 +116,20 @@ cdef Failure prepare(Call* call) noexcept nogil:
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Lookup* lookup = <Lookup*>call.plan
-    cdef int reduction = call.parameters[call.parameter_count - 1], type = call.outputs.type
+    cdef int reduction = parameters.reduction, type = call.outputs.type
     cdef char* table = call.outputs.data
     cdef Py_ssize_t left = lookup.places.size
     cdef Batch batch
     cdef Failure failure
-    if call.outputs.size and table != call.operands.data:
-        memmove(table, call.operands.data, call.outputs.size * call.outputs.itemsize)
+    if call.outputs.size and table != inputs.table.data:
+        memmove(table, inputs.table.data, call.outputs.size * call.outputs.itemsize)
     if left:
         locate(&lookup.places, 0, batch.index, batch.offsets)
     while left:
-        failure = next_batch(lookup, call, &batch, left)
+        failure = next_batch(lookup, call, &inputs.indices, &batch, left)
         if failure != NULL:
             return failure
         if reduction == REPLACE:
@@ -135,4 +148,9 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
-register("scatter.update", prepare, run, sizeof(Lookup), "any:dense int32|int64:strided same:strided -> same:dense", 1)
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("scatter.update", prepare, run, sizeof(Lookup), Contract(
+    inputs=[rule(INPUTS.table, "any:dense"), rule(INPUTS.indices, "int32|int64:strided"),
+            rule(INPUTS.updates, "same:strided")],
+    outputs="same:dense", parameters=PARAMETERS, overwrites=["table"]))

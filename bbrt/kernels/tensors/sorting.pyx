@@ -1,4 +1,4 @@
-"""The first few positions of each row in stable sorted order. The parameter says whether it descends.
+"""The first few positions of each row in stable sorted order.
 
 Values become unsigned keys that rise in the order wanted, with NaN as the largest value and both zeros equal. A row
 passes through a short list of candidates: once that has been sorted and cut, most of the rest is dismissed a vector at
@@ -7,16 +7,16 @@ a time by the last key on it.
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare
 from bbrt.kernels.base.kernel cimport (
     FLOAT32, FLOAT64, UINT64, Call, Failure, borrow, ceiling_divide, int64s, last_size, mismatch, row_stride_of,
 )
 
 
 cdef enum:
-    CHUNK = 64         # keys that are dismissed together
-    GROUPS = 16        # that a row is dealt into, for a first bound on the keys that are wanted
-    SPARE = 24         # the least room for new candidates between two sorts
+    CHUNK = 64         # keys that are dismissed together: a few vectors, for one branch
+    GROUPS = 16        # that a row is dealt into, for a first bound on the keys that are wanted: one wide vector
+    SPARE = 24         # places for new candidates between two sorts, at least; fewer would mean many more sorts
     FEW_32_BIT = 160   # up to these lengths, comparing all pairs on vectors beats counting digits
     FEW_64_BIT = 128
 
@@ -24,11 +24,18 @@ ctypedef fused key:
     uint32_t
     uint64_t
 
+cdef struct Parameters:
+    int64_t descending
+
 cdef struct Sort:
     Py_ssize_t length
     Py_ssize_t wanted
     Py_ssize_t capacity
     Py_ssize_t row_stride
+
+
+cdef inline bint descends(const Call* call) noexcept nogil:
+    return (<Parameters*>call.parameters).descending != 0
 
 
 cdef inline void make_keys(key* keys, key* bits_data, Py_ssize_t count, int type, bint descending) noexcept nogil:
@@ -113,7 +120,7 @@ cdef key first_bound(const Call* call, key* row) noexcept nogil:
     memset(unused, 0, sizeof(unused))
     for part in range(ceiling_divide(plan.length, CHUNK)):
         size = min(<Py_ssize_t>CHUNK, plan.length - part * CHUNK)
-        make_keys(chunk, row + part * CHUNK, size, call.operands.type, call.parameters[0] != 0)
+        make_keys(chunk, row + part * CHUNK, size, call.operands.type, descends(call))
         for item in range(size):
             least[item] = min(least[item], chunk[item])
     for item in range(GROUPS, CHUNK):
@@ -131,14 +138,14 @@ cdef void order_row(const Call* call, key* row, key* keys, int32_t* positions) n
     if plan.wanted <= GROUPS and plan.length > plan.capacity:
         bar = first_bound(call, row) + 1
     if bar == 0:
-        make_keys(keys, row, plan.capacity, call.operands.type, call.parameters[0] != 0)
+        make_keys(keys, row, plan.capacity, call.operands.type, descends(call))
         for item in range(plan.capacity):
             positions[item] = item
         sort(keys, positions, plan.capacity, plan.capacity)
         first, count, bar = plan.capacity, plan.wanted, keys[plan.wanted - 1]
     while first < plan.length:
         size = min(<Py_ssize_t>CHUNK, plan.length - first)
-        make_keys(chunk, row + first, size, call.operands.type, call.parameters[0] != 0)
+        make_keys(chunk, row + first, size, call.operands.type, descends(call))
         least = bar
         for item in range(size):
             least = min(least, chunk[item])
@@ -183,4 +190,6 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
-register("sorting.order", prepare, run, sizeof(Sort), "float32|float64|int32|int64|uint64:matrix -> int64:dense", 1)
+cdef Parameters PARAMETERS
+declare("sorting.order", prepare, run, sizeof(Sort),
+        Contract(inputs="float32|float64|int32|int64|uint64:matrix", outputs="int64:dense", parameters=PARAMETERS))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded
+from guarded import run_chain, step
 
 from bbrt.chain_functions import Function
 
@@ -53,7 +53,7 @@ def quiet():
 
 
 def apply(name, x):
-    return run_guarded("elementwise.chain", [x], [x], chain_step(Function[name], np.float32, 1, 0))
+    return run_chain(x, [x], step(Function[name], np.float32, 1, 0))
 
 
 def assert_same_floats(actual, expected):

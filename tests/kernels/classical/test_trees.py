@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from guarded import run_guarded, scattered
 
-from bbrt.compiler.primitives.forest import AGGREGATES, GT, LEQ, MEMBER, Forest, pack
+from bbrt.compiler.primitives.forest import GT, LEQ, MEMBER, Forest, pack
 from bbrt.errors import ModelError, RunError
+from bbrt.kernels.classical.trees import AGGREGATES
 
 COMPARISONS = [operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne]
 # 0.1 and 1e300 are no float32, and 1e-50 rounds to zero.
@@ -57,8 +58,8 @@ def predict(forest, row, targets, aggregate):
 
 
 def run(tables, x, targets, aggregate):
-    inputs = [x, *tables, np.arange(targets, dtype=np.float64)]
-    return run_guarded("trees.ensemble", inputs, [np.empty((len(x), targets))], [AGGREGATES.index(aggregate)])
+    inputs = dict(tables._asdict(), rows=x, base=np.arange(targets, dtype=np.float64))
+    return run_guarded("trees.ensemble", np.empty((len(x), targets)), **inputs, aggregate=AGGREGATES[aggregate])
 
 
 def random_rows(random, count, dtype):
@@ -74,7 +75,7 @@ def random_rows(random, count, dtype):
      (100, 4, 60, 5, 0), (40, 1, 200, 2, 0.05), (40, 6, 40, 1, 0.1), (5, 6, 40, 1, 0.1), (20, 3, 0, 1, 0)],
 )  # fmt: skip
 def test_agrees_with_a_plain_walk(dtype, aggregate, rows, trees, size, targets, sharing):
-    random = np.random.default_rng([rows, trees, AGGREGATES.index(aggregate)])
+    random = np.random.default_rng([rows, trees, AGGREGATES[aggregate]])
     forest = random_forest(random, trees, size, targets, sharing)
     x = random_rows(random, rows, dtype)
     expected = np.array([predict(forest, row, targets, aggregate) for row in x]).reshape(rows, targets)

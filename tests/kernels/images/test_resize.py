@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded
+from guarded import run_guarded, step
 
 from bbrt.chain_functions import Function
 from bbrt.errors import RunError
@@ -8,15 +8,28 @@ from bbrt.kernels.images.resize import MODES, ROUNDINGS, TRANSFORMS
 
 
 def taps(length, count, mode, transform="half_pixel", rounding="floor", factor=None):
-    shape = (count, 1 << MODES.index(mode))
-    ratio = [count, length] if factor is None else [1, 1]
-    choices = [MODES.index(mode), TRANSFORMS.index(transform), ROUNDINGS.index(rounding)]
+    shape = (count, 1 << MODES[mode])
+    numerator, denominator = (count, length) if factor is None else (1, 1)
     return run_guarded(
         "resize.taps",
-        [np.array(1 if factor is None else factor, np.float32), np.array([0.0, 1.0])],
-        [np.empty(shape, np.int64), np.empty(shape), np.empty(count, bool)],
-        [length, *ratio, *choices, 0, 0, -0.75],
+        {"indices": np.empty(shape, np.int64), "weights": np.empty(shape), "outside": np.empty(count, bool)},
+        factor=np.array(1 if factor is None else factor, np.float32),
+        crop=np.array([0.0, 1.0]),
+        length=length,
+        numerator=numerator,
+        denominator=denominator,
+        mode=MODES[mode],
+        transform=TRANSFORMS[transform],
+        rounding=ROUNDINGS[rounding],
+        antialias=0,
+        exclude_outside=0,
+        cubic_a=-0.75,
     )[:2]
+
+
+def resize(like, x, down, across, has_channels=True, **chain):
+    tables = dict(down_indices=down[0], down_weights=down[1], across_indices=across[0], across_weights=across[1])
+    return run_guarded("resize.images", like, x=x, **tables, has_channels=has_channels, **chain)
 
 
 def apply(x, axis, indices, weights):
@@ -60,16 +73,14 @@ def test_images_match_the_tables(dtype, channels):
     for _ in range(25):
         height, rows = random.integers(1, 12, 2)
         width, columns = random.choice([1, 2, 7, 16, 31, 32, 33, 70, 150], 2)
-        down, across = taps(height, rows, random.choice(MODES)), taps(width, columns, random.choice(MODES))
+        down, across = taps(height, rows, random.choice(list(MODES))), taps(width, columns, random.choice(list(MODES)))
         x = with_gaps(random.normal(size=(2, height, width, channels)).astype(dtype), random.choice([0, 0, 2]))
         like = with_gaps(np.zeros((2, rows, columns, channels), dtype), random.choice([0, 0, 5]))
-        y = run_guarded("resize.images", [x, *down, *across], [like], [1])
+        y = resize(like, x, down, across)
         expected = apply(apply(x, 1, *down), 2, *across)
         np.testing.assert_allclose(y, expected, atol=20 * np.finfo(dtype).eps)
         if channels == 1:
-            planes = run_guarded(
-                "resize.images", [with_gaps(x[..., 0], 3), *down, *across], [with_gaps(y[..., 0], 1)], [0]
-            )
+            planes = resize(with_gaps(y[..., 0], 1), with_gaps(x[..., 0], 3), down, across, has_channels=False)
             np.testing.assert_array_equal(planes, y[..., 0])
 
 
@@ -77,7 +88,7 @@ def test_images_match_the_tables(dtype, channels):
 def test_nearest_moves_special_values_unchanged(channels):
     x = np.array([np.inf, -0.0, np.nan, 1e-42], np.float32).reshape(2, 2, 1).repeat(channels, 2)
     table = taps(2, 4, "nearest", "asymmetric")
-    y = run_guarded("resize.images", [x, *table, *table], [np.empty((4, 4, channels), np.float32)], [1])
+    y = resize(np.empty((4, 4, channels), np.float32), x, table, table)
     assert y.tobytes() == x.repeat(2, 0).repeat(2, 1).tobytes()
 
 
@@ -85,8 +96,7 @@ def test_the_epilogue_sees_every_task():
     random = np.random.default_rng(0)
     x, addend = random.normal(size=(20, 30, 16)).astype("f"), random.normal(size=(40, 60, 16)).astype("f")
     down, across = taps(20, 40, "linear"), taps(30, 60, "linear")
-    step = chain_step(Function.ADD, np.float32, 1, 0, 1)
-    y = run_guarded("resize.images", [x, *down, *across, addend], [addend], [1, *step])
+    y = resize(addend, x, down, across, chain_inputs=[addend], chain_steps=[step(Function.ADD, np.float32, 1, 0, 1)])
     np.testing.assert_allclose(y, apply(apply(x, 0, *down), 1, *across) + addend, atol=1e-5)
 
 
@@ -94,4 +104,4 @@ def test_the_epilogue_sees_every_task():
 def test_indices_outside_the_image_are_clamped(channels):
     x = np.arange(4, dtype=np.float32).reshape(2, 2, 1).repeat(channels, 2)
     table = [np.array([[-5], [2**40]]), np.ones((2, 1))]
-    np.testing.assert_array_equal(run_guarded("resize.images", [x, *table, *table], [x], [1]), x)
+    np.testing.assert_array_equal(resize(x, x, table, table), x)

@@ -9,7 +9,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from bbrt.errors import RunError
-from bbrt.kernels.images.grid import MODES, PADDINGS
+from bbrt.kernels.images.grid import MODES, PADDINGS, UNITS
 
 WILD = [np.nan, np.inf, -np.inf, 1e30, -1e30, 3e9]
 
@@ -32,9 +32,9 @@ def test_grid_sample(mode, padding, sizes, dtype):
     points = random.normal(size=(2, 15, len(sizes))).astype(dtype)
     for corners, channels in ((0, 1), (1, 19)):
         gains = np.linspace(1, 2, channels, dtype=dtype)
-        inputs = [scattered(channels_last(x) * gains, random, 1), scattered(points, random)]
-        parameters = [MODES.index(mode), PADDINGS.index(padding), corners]
-        y = run_guarded("grid.sample", inputs, [np.empty((2, 15, channels), dtype)], parameters)
+        inputs = dict(x=scattered(channels_last(x) * gains, random, 1), points=scattered(points, random))
+        parameters = dict(mode=MODES[mode], padding=PADDINGS[padding], unit=UNITS["centers" if corners else "edges"])
+        y = run_guarded("grid.sample", np.empty((2, 15, channels), dtype), **inputs, **parameters)
         grid = points.reshape(2, *[1] * (len(sizes) - 1), 15, -1)
         expected = reference("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
         np.testing.assert_allclose(y, expected.reshape(2, 15, 1) * gains, atol=2e-5)
@@ -43,12 +43,18 @@ def test_grid_sample(mode, padding, sizes, dtype):
 @pytest.mark.parametrize("size", [1, 3])
 def test_wild_points_stay_inside_the_image(size):
     points = np.array([list(itertools.product(WILD, WILD))], "f")
-    for parameters in itertools.product(range(3), range(3), range(3)):
-        y = run_guarded("grid.sample", [np.ones((1, size, size, 2), "f"), points], [points], parameters)
-        if parameters[1]:
+    x = np.ones((1, size, size, 2), "f")
+    for mode, padding, unit in itertools.product(MODES.values(), PADDINGS.values(), UNITS.values()):
+        y = run_guarded("grid.sample", points, x=x, points=points, mode=mode, padding=padding, unit=unit)
+        if padding != PADDINGS["zeros"]:
             np.testing.assert_allclose(y, 1, atol=1e-6)
         elif size > 1:
             assert not y.any()
+
+
+def align(like, x, boxes, images, scale=1.0, samples=0, half_pixel=False, takes_maximum=False):
+    parameters = dict(scale=scale, samples=samples, half_pixel=half_pixel, takes_maximum=takes_maximum)
+    return run_guarded("regions.align", like, x=x, boxes=boxes, images=images, **parameters)
 
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
@@ -60,9 +66,8 @@ def test_roi_align(mode, samples, half_pixel, dtype):
     boxes[0] = [-50.3, -40.1, 70.2, 90.7]
     images = random.integers(0, 2, 8)
     gains = np.linspace(1, 2, 21, dtype=dtype)
-    parameters = [0.5, samples, half_pixel, mode == "max"]
-    y = run_guarded(
-        "regions.align", [channels_last(x) * gains, boxes, images], [np.empty((8, 2, 3, 21), dtype)], parameters
+    y = align(
+        np.empty((8, 2, 3, 21), dtype), channels_last(x) * gains, boxes, images, 0.5, samples, half_pixel, mode == "max"
     )
     expected = reference(
         "RoiAlign", x, boxes, images, mode=mode, output_height=2, output_width=3, sampling_ratio=samples,
@@ -75,27 +80,29 @@ def test_wild_regions_finish_inside_the_image():
     boxes = np.array([[a, a, b, b] for a in [0, *WILD] for b in [0, *WILD]], "f")
     x, like = np.ones((1, 3, 3, 2), "f"), np.empty((len(boxes), 2, 2, 2), "f")
     for samples, takes_maximum in itertools.product([0, 2], [0, 1]):
-        y = run_guarded(
-            "regions.align", [x, boxes, np.zeros(len(boxes), int)], [like], [1.0, samples, 1, takes_maximum]
+        y = align(
+            like, x, boxes, np.zeros(len(boxes), int), samples=samples, half_pixel=True, takes_maximum=takes_maximum
         )
         assert ((y >= 0) & (y <= 1.0001)).all()
-    assert np.isin(run_guarded("regions.max_pool", [x, np.pad(boxes, ((0, 0), (1, 0)))], [like], [1.0]), [0, 1]).all()
+    assert np.isin(
+        run_guarded("regions.max_pool", like, x=x, boxes=np.pad(boxes, ((0, 0), (1, 0))), scale=1), [0, 1]
+    ).all()
 
 
 @pytest.mark.parametrize("image", [-1, 1])
 def test_a_region_must_name_an_image(image):
     x = np.ones((1, 1, 1, 1), "f")
     with pytest.raises(RunError, match=f"image {image}, but the batch has 1"):
-        run_guarded("regions.align", [x, np.ones((1, 4), "f"), np.array([image])], [x], [1.0, 0, 0, 0])
+        align(x, x, np.ones((1, 4), "f"), np.array([image]))
     with pytest.raises(RunError, match=f"image {image}, but the batch has 1"):
-        run_guarded("regions.max_pool", [x, np.full((1, 5), image, "f")], [x], [1.0])
+        run_guarded("regions.max_pool", x, x=x, boxes=np.full((1, 5), image, "f"), scale=1)
 
 
 @pytest.mark.parametrize("dtype", ["f", "d"])
 def test_max_roi_pool(dtype):
     x = np.random.default_rng(0).normal(size=(2, 5, 6, 19)).astype(dtype)
     boxes = np.array([[1, 2, 0, 8, 4], [0, 8, 8, 14, 8]], dtype)
-    y = run_guarded("regions.max_pool", [x, boxes], [np.empty((2, 2, 2, 19), dtype)], [0.5])
+    y = run_guarded("regions.max_pool", np.empty((2, 2, 2, 19), dtype), x=x, boxes=boxes, scale=0.5)
     for row, column in np.ndindex(2, 2):
         np.testing.assert_array_equal(
             y[0, row, column], x[1, row : row + 2, 1 + 2 * column : 3 + 2 * column].max((0, 1))
@@ -114,11 +121,15 @@ def test_suppression(centered, count, limit, threshold):
     settings = [np.array([limit]), np.array([0.4], "f"), np.array([threshold], "f")]
     chosen, counts = run_guarded(
         "suppression.select",
-        [scattered(boxes, random), scattered(scores, random, 1), *settings],
-        [np.empty((2, 3, min(count, limit)), np.int32), np.empty(6, np.int64)],
-        [centered],
+        {"chosen": np.empty((2, 3, min(count, limit)), np.int32), "counts": np.empty(6, np.int64)},
+        boxes=scattered(boxes, random),
+        scores=scattered(scores, random, 1),
+        limit=settings[0],
+        overlap=settings[1],
+        lowest=settings[2],
+        is_centered=centered,
     )
-    rows = run_guarded("suppression.list", [chosen, counts], [np.empty((counts.sum(), 3), np.int64)])
+    rows = run_guarded("suppression.list", np.empty((counts.sum(), 3), np.int64), chosen=chosen, counts=counts)
     given = settings[:2] if np.isnan(threshold) else settings
     np.testing.assert_array_equal(
         rows, reference("NonMaxSuppression", boxes, scores, *given, center_point_box=centered)
@@ -137,7 +148,7 @@ def test_patches_add_up(dtype, axes):
             target = index[:axes] * dilations + index[axes:] * strides - pads
             if ((target >= 0) & (target < sizes)).all():
                 expected[:, *target] += x[:, *index]
-        parameters = np.stack([strides, dilations, pads], 1).ravel()
+        windows = [dict(stride=strides[axis], dilation=dilations[axis], before=pads[axis]) for axis in range(axes)]
         np.testing.assert_array_equal(
-            run_guarded("patches.add", [scattered(x, random, 1)], [expected], parameters), expected
+            run_guarded("patches.add", expected, x=scattered(x, random, 1), windows=windows), expected
         )

@@ -121,9 +121,18 @@ def test_linear_attention(heads, key_heads, state_heads, tokens, depth, width):
         for shape in [(heads, depth), (key_heads, depth), (state_heads, width), (state_heads, depth), (state_heads,)]
     )
     state = random.random((2, state_heads, depth, width), np.float32)
-    outputs = [(2, tokens, output_heads, width), state.shape, (2, tokens, *state.shape[1:])]
+    shapes = dict(y=(2, tokens, output_heads, width), state=state.shape, states=(2, tokens, *state.shape[1:]))
+    outputs = {name: np.empty(shape, "f") for name, shape in shapes.items()}
     result, last, states = run_guarded(
-        "linear_attention.sequence", [q, k, v, state, decay, rates], [np.empty(shape, "f") for shape in outputs], [0.5]
+        "linear_attention.sequence",
+        outputs,
+        queries=q,
+        keys=k,
+        values=v,
+        state=state,
+        decay=decay,
+        rates=rates,
+        scale=0.5,
     )
     q, k = np.repeat(q, output_heads // heads, 2), np.repeat(k, state_heads // key_heads, 2)
     for token in range(tokens):

@@ -3,9 +3,9 @@ import pytest
 from guarded import run_guarded, scattered
 
 from bbrt.errors import RunError
+from bbrt.kernels.products.tile import PANEL
 from bbrt.kernels.sequences.recurrent import ACTIVATIONS
 
-PANEL = 16
 ALPHA, BETA = 0.3, 0.6
 FUNCTIONS = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -52,18 +52,19 @@ def check(gates, dtype, size, lengths, names=("sigmoid", "tanh", "tanh"), varian
     )  # fmt: skip
     weights /= size**0.5
     panels = np.pad(weights, [(0, 0)] * 3 + [(0, padding)]).reshape(2, gates, size, -1, PANEL).swapaxes(2, 3)
-    inputs = [
-        scattered(x.reshape(steps, batch, 2, gates * size), random, 1),
-        panels.reshape(2, -1, size, PANEL).copy(),
-        np.pad(bias, [(0, 0), (0, 0), (0, padding)]),
-        hidden,
-        cell,
-        peepholes if gates == 4 else np.zeros((), dtype),
-        np.array(lengths, np.int64),
-    ]
+    inputs = dict(
+        x=scattered(x.reshape(steps, batch, 2, gates * size), random, 1),
+        weights=panels.reshape(2, -1, size, PANEL).copy(),
+        bias=np.pad(bias, [(0, 0), (0, 0), (0, padding)]),
+        hidden=hidden,
+        cell=cell,
+        peepholes=peepholes if gates == 4 else np.zeros((), dtype),
+        lengths=np.array(lengths, np.int64),
+    )
     expected = [np.zeros((steps, batch, 2, size), dtype), np.zeros_like(hidden), np.zeros_like(cell)]
-    activations = [word for name in names * 2 for word in (ACTIVATIONS.index(name), ALPHA, BETA)]
-    results = run_guarded("recurrent.sequence", inputs, expected, [gates, 0, variant, clip, *activations])
+    activations = [dict(kind=ACTIVATIONS[name], alpha=ALPHA, beta=BETA) for name in names * 2]
+    parameters = dict(gates=gates, reverse=False, variant=variant, clip=clip, activations=activations)
+    results = run_guarded("recurrent.sequence", dict(zip(["y", "hidden", "cell"], expected)), **inputs, **parameters)
     for side, row in np.ndindex(2, batch):
         state = hidden[side, row], cell[side, row]
         for time in range(lengths[row])[:: 1 - 2 * side]:

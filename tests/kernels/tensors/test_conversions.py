@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded
+from guarded import run_chain, step
 
 from bbrt.chain_functions import Function
 from bbrt.program import BFLOAT16, ELEMENT_NAMES
@@ -12,7 +12,7 @@ SMALL_FLOATS = [np.float16] + [
 
 
 def cast(x, dtype):
-    return run_guarded("elementwise.chain", [x], [np.empty(x.shape, dtype)], chain_step(Function.CAST, dtype, 1, 0))
+    return run_chain(np.empty(x.shape, dtype), [x], step(Function.CAST, dtype, 1, 0))
 
 
 def every_value(dtype):
@@ -49,9 +49,9 @@ def test_narrowing_rounds_to_even_on_each_side_of_every_tie(dtype):
 
 @pytest.mark.parametrize("dtype", SMALL_FLOATS)
 def test_float64_is_rounded_once(dtype):
-    step = float(ml_dtypes.finfo(dtype).eps)
-    x = np.tile([1 + step / 2 + 1e-12, 1 + step / 2, 1 + 1.5 * step - 1e-12, -1 - step / 2 - 1e-12, 1e-300], 61)
-    np.testing.assert_array_equal(cast(x, dtype).astype(float), np.tile([1 + step, 1, 1 + step, -1 - step, 0], 61))
+    eps = float(ml_dtypes.finfo(dtype).eps)
+    x = np.tile([1 + eps / 2 + 1e-12, 1 + eps / 2, 1 + 1.5 * eps - 1e-12, -1 - eps / 2 - 1e-12, 1e-300], 61)
+    np.testing.assert_array_equal(cast(x, dtype).astype(float), np.tile([1 + eps, 1, 1 + eps, -1 - eps, 0], 61))
 
 
 def test_powers_of_two_round_down_and_have_no_zero():

@@ -3,8 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from guarded import chain_step as step
-from guarded import run_guarded, scattered
+from guarded import run_chain, scattered, step
 
 from bbrt.chain_functions import Function
 from bbrt.errors import RunError
@@ -48,8 +47,7 @@ def all_pairs(dtype):
 
 def apply(name, *operands, dtype=None):
     result = np.zeros(np.broadcast(*operands).shape, dtype or operands[-1].dtype)
-    words = step(Function[name], result.dtype, len(operands), *range(len(operands)))
-    return run_guarded("elementwise.chain", list(operands), [result], words)
+    return run_chain(result, operands, step(Function[name], result.dtype, len(operands), *range(len(operands))))
 
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
@@ -127,11 +125,11 @@ def test_where(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
 def test_chains_over_random_strides_and_broadcasts(dtype):
     random = np.random.default_rng(1)
-    words = [
-        *step(Function.MULTIPLY, dtype, 4, 0, 1),
-        *step(Function.LESS, bool, 5, 4, 2),
-        *step(Function.SUBTRACT, dtype, 4, 4, 2),
-        *step(Function.WHERE, dtype, 3, 5, 4, 0),
+    steps = [
+        step(Function.MULTIPLY, dtype, 4, 0, 1),
+        step(Function.LESS, bool, 5, 4, 2),
+        step(Function.SUBTRACT, dtype, 4, 4, 2),
+        step(Function.WHERE, dtype, 3, 5, 4, 0),
     ]
     for _ in range(300):
         shape = tuple(random.choice(SIZES, random.integers(0, 5)))
@@ -141,7 +139,7 @@ def test_chains_over_random_strides_and_broadcasts(dtype):
         arrays = [np.asarray(random.integers(-99, 99, own), dtype) for own in [*shapes, shape]]
         a, b, c, y = (scattered(array, random) if random.random() < 0.5 else array for array in arrays)
         expected = np.broadcast_to(np.where(a * b < c, a * b - c, a), shape)
-        np.testing.assert_array_equal(run_guarded("elementwise.chain", [a, b, c], [y], words), expected)
+        np.testing.assert_array_equal(run_chain(y, [a, b, c], *steps), expected)
 
 
 @pytest.mark.parametrize("count", [*range(1, 35), 127, 129, 511, 512, 513, 4095, 4097, 9001])
@@ -152,13 +150,13 @@ def test_every_tail(count):
 
 def test_a_temporary_may_change_its_width_in_place():
     x = np.arange(100, dtype=np.int32)
-    words = [*step(Function.ADD, np.int32, 2, 0, 0), *step(Function.CAST, np.int64, 2, 2)]
-    words += step(Function.NEGATIVE, np.int64, 1, 2)
-    np.testing.assert_array_equal(run_guarded("elementwise.chain", [x], [x.astype(np.int64)], words), -2 * x)
+    steps = [step(Function.ADD, np.int32, 2, 0, 0), step(Function.CAST, np.int64, 2, 2)]
+    steps.append(step(Function.NEGATIVE, np.int64, 1, 2))
+    np.testing.assert_array_equal(run_chain(x.astype(np.int64), [x], *steps), -2 * x)
 
 
 @pytest.mark.parametrize(
-    "words",
+    "malformed",
     [
         step(Function.ADD, np.float32, 1, 0, 5),  # a register that nothing wrote
         step(Function.ADD, np.float32, 1, 0, 99),
@@ -171,6 +169,6 @@ def test_a_temporary_may_change_its_width_in_place():
         step(Function.WHERE, np.float32, 1, 0, 0, 0),
     ],
 )
-def test_refuses_malformed_steps(words):
+def test_refuses_malformed_steps(malformed):
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("elementwise.chain", [np.zeros(4, np.float32)], [np.zeros(4, np.float32)], words)
+        run_chain(np.zeros(4, np.float32), [np.zeros(4, np.float32)], malformed)

@@ -16,9 +16,7 @@ def numbered(shape, dtype):
 
 
 def check_copy(source, target):
-    np.testing.assert_array_equal(
-        run_guarded("movement.copy", [source], [target]), np.broadcast_to(source, target.shape)
-    )
+    np.testing.assert_array_equal(run_guarded("movement.copy", target, x=source), np.broadcast_to(source, target.shape))
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -58,16 +56,16 @@ def test_copies_at_the_highest_rank():
 
 def test_keeps_the_bits_of_nan():
     source = (np.arange(32 * 32, dtype=np.uint32) + 0x7F800001).view(np.float32).reshape(32, 32).T
-    assert run_guarded("movement.copy", [source], [np.zeros((32, 32), np.float32)]).tobytes() == source.tobytes()
+    assert run_guarded("movement.copy", np.zeros((32, 32), np.float32), x=source).tobytes() == source.tobytes()
 
 
 @pytest.mark.parametrize("source", [np.zeros(3, np.float32), np.zeros((2, 4), np.float32), np.zeros(4, np.int32)])
 def test_refuses_operands_that_disagree(source):
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("movement.copy", [source], [np.zeros(4, np.float32)])
+        run_guarded("movement.copy", np.zeros(4, np.float32), x=source)
 
 
 def test_writes_sizes():
-    assert run_guarded("movement.sizes", [], [np.zeros(3, np.int64)], [5, -1, 2**40]).tolist() == [5, -1, 2**40]
+    assert run_guarded("movement.sizes", np.zeros(3, np.int64), sizes=[5, -1, 2**40]).tolist() == [5, -1, 2**40]
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("movement.sizes", [], [np.zeros(2, np.int64)], [1, 2, 3])
+        run_guarded("movement.sizes", np.zeros(2, np.int64), sizes=[1, 2, 3])

@@ -6,17 +6,20 @@ import pytest
 from guarded import run_guarded
 
 from bbrt.errors import RunError
+from bbrt.kernels.tensors.random import DISTRIBUTIONS
 
-UNIFORM, NORMAL = 0, 1
+UNIFORM, NORMAL = DISTRIBUTIONS["uniform"], DISTRIBUTIONS["normal"]
 
 
 def draw(key, count, dtype, distribution, offset=0.0, scale=1.0):
-    return run_guarded("random.draw", [np.int64(key)], [np.empty(count, dtype)], [distribution, offset, scale])
+    return run_guarded(
+        "random.draw", np.empty(count, dtype), key=np.int64(key), distribution=distribution, offset=offset, scale=scale
+    )
 
 
 @pytest.mark.parametrize(("key", "counter", "expected"), [(0, 0, 0x99BA4EFE_6B200159), (-1, -1, 0xBB002BE7_1CB996FC)])
 def test_threefry_gives_its_known_answers(key, counter, expected):
-    found = run_guarded("random.derive_key", [np.int64(key), np.int64(~counter)], [np.int64(0)])
+    found = run_guarded("random.derive_key", np.int64(0), key=np.int64(key), number=np.int64(~counter))
     assert found.view(np.uint64) == expected
 
 
@@ -56,10 +59,10 @@ def test_choose_inverts_the_cumulative_distribution(classes):
     logits[:, :-1:2], uniform[:, 0] = -np.inf, 0
     totals = np.exp(logits.astype(np.float64) - 1000).cumsum(1)
     expected = np.array([np.searchsorted(row, u * row[-1], side="right") for row, u in zip(totals, uniform)])
-    np.testing.assert_array_equal(run_guarded("random.choose", [logits, uniform], [expected]), expected)
+    np.testing.assert_array_equal(run_guarded("random.choose", expected, logits=logits, uniform=uniform), expected)
 
 
 @pytest.mark.parametrize("row", [[], [np.nan, 0], [-np.inf, -np.inf], [np.inf, 0]])
 def test_choose_refuses_rows_that_are_no_distribution(row):
     with pytest.raises(RunError, match="no finite largest"):
-        run_guarded("random.choose", [np.float32([row]), np.zeros((1, 1))], [np.empty((1, 1), np.int64)])
+        run_guarded("random.choose", np.empty((1, 1), np.int64), logits=np.float32([row]), uniform=np.zeros((1, 1)))

@@ -9,14 +9,20 @@ TYPES = [np.float32, np.float64, np.int32, np.int64, np.uint64]
 SIZES = [1, 1, 2, 3, 4, 7, 15, 16, 17, 33, 64, 65, 130, 1030]
 
 
-def fold(kind, x, axes, *centres, random=None):
+def fold(kind, x, axes, centres=None, random=None):
     y = np.zeros([1 if axis in axes else size for axis, size in enumerate(x.shape)], x.dtype)
-    return run_guarded("reduce.fold", [x, *centres], [scattered(y, random) if random else y], [kind])
+    return fold_into(scattered(y, random) if random else y, kind, x, centres)
+
+
+def fold_into(y, kind, x, centres=None):
+    if centres is None:
+        return run_guarded("reduce.fold", y, x=x, kind=kind)
+    return run_guarded("reduce.centred", y, x=x, centres=centres, kind=kind)
 
 
 def search(kind, x, axis, last=False):
     return run_guarded(
-        "reduce.search", [x], [np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.int64)], [kind, last]
+        "reduce.search", np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.int64), x=x, kind=kind, last=last
     )
 
 
@@ -120,12 +126,13 @@ def test_search_refuses_an_empty_axis():
         ([(4, 3)], (3,), Reduction.SUM),
         ([(4, 3)], (1, 3), Reduction.VARIANCE),
         ([(4, 3), (1, 2)], (1, 3), Reduction.VARIANCE),
+        ([(4, 3), (1, 3)], (1, 3), Reduction.SUM),
         ([(4, 3)], (1, 3), 99),
     ],
 )
 def test_refuses_operands_that_disagree(inputs, output, kind):
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("reduce.fold", [np.zeros(shape) for shape in inputs], [np.zeros(output)], [kind])
+        fold_into(np.zeros(output), kind, *map(np.zeros, inputs))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -110,7 +110,7 @@ def _look_up(x: Value, keys: np.ndarray, values: np.ndarray, default: Any) -> Va
         positions = host("strings.Find", [x], Type(INT64, x.shape), keys=keys.tolist())
     else:
         element = FLOAT64 if x.element in FLOATS or keys.dtype.kind == "f" else INT64
-        positions = kernel("lookup.position", [cast(x, element), constant(keys, element)], Type(INT64, x.shape))
+        positions = kernel("lookup.position", Type(INT64, x.shape), x=cast(x, element), keys=constant(keys, element))
     table = np.concatenate([values[::-1][places], np.array([default], values.dtype)])
     return gather(constant(table), positions, axis=0)
 
@@ -193,10 +193,10 @@ def DictVectorizer(x: Value, *, int64_vocabulary: Sequence[int] = (), string_voc
 
 @operator(domain=DOMAIN)
 def CastMap(x: Value, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1) -> Value:
-    result = (FLOAT32, STRING, INT64)[code_of(cast_to, ("TO_FLOAT", "TO_STRING", "TO_INT64"), "cast_to")]
+    result = code_of(cast_to, {"TO_FLOAT": FLOAT32, "TO_STRING": STRING, "TO_INT64": INT64}, "cast_to")
     key, (_, element, _) = contained(x, "map")
     require(key == INT64, "expected a map with int64 keys, found {0} keys", ELEMENT_NAMES[key])
-    width = max_map if code_of(map_form, ("DENSE", "SPARSE"), "map_form") else None
+    width = max_map if code_of(map_form, {"DENSE": 0, "SPARSE": 1}, "map_form") else None
     require(width is None or 0 < width <= dims.MAX_AXIS, "max_map cannot be {0}", max_map)
     row = host("maps.in_key_order", [x], Type(OBJECT, ()), element=element, width=width)
     return convert(unpack(row, element, [1, width]), result)

@@ -16,9 +16,7 @@ from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.scores import DOMAIN, as_table, classified, code_of, either_list, transformed
 from bbrt.compiler.primitives.views import concatenate
-
-KERNEL_TYPES = ("LINEAR", "POLY", "RBF", "SIGMOID")
-PANEL = 32  # as in kernels/classical/svm.pyx
+from bbrt.kernels.classical.svm import KERNEL_TYPES, PANEL
 
 
 def _matrix(numbers: Sequence[float], rows: int, what: str) -> np.ndarray:
@@ -96,9 +94,19 @@ def _decisions(
     panel, lane = np.divmod(np.arange(len(vectors)), PANEL)
     panels[panel, :, lane] = vectors
     x = _features(x, vectors.shape[1])
-    inputs = [x, constant(panels), constant(weights), constant(np.cumsum([0, *counts])), constant(rho, FLOAT32)]
-    parameters = [code_of(kernel_type, KERNEL_TYPES, "kernel_type"), gamma, offset, int(degree)]
-    return kernel("svm.decide", inputs, Type(FLOAT32, (x.shape[0], pairs)), parameters)
+    return kernel(
+        "svm.decide",
+        Type(FLOAT32, (x.shape[0], pairs)),
+        rows=x,
+        vectors=constant(panels),
+        coefficients=constant(weights),
+        starts=constant(np.cumsum([0, *counts])),
+        rho=constant(rho, FLOAT32),
+        kernel_type=code_of(kernel_type, KERNEL_TYPES, "kernel_type"),
+        gamma=gamma,
+        constant=offset,
+        degree=int(degree),
+    )
 
 
 @operator(domain=DOMAIN)
@@ -143,11 +151,12 @@ def SVMClassifier(
     require(len(vectors_per_class) == len(labels) > 1, "it needs two labels or more, and a count of vectors for each")
     scores = _decisions(x, vectors_per_class, support_vectors, coefficients, rho, kernel_type, kernel_params)
     rows = scores.shape[0]
-    chosen = kernel("svm.vote", [scores, constant(labels)], Type(element_of(labels.dtype), (rows,)))
+    chosen = kernel("svm.vote", Type(element_of(labels.dtype), (rows,)), decisions=scores, labels=constant(labels))
     if prob_a or prob_b:
         require(len(prob_a) == len(prob_b) == len(rho), "prob_a and prob_b need one number per pair of classes")
-        sigmoids = [constant(prob_a, FLOAT32), constant(prob_b, FLOAT32)]
-        scores = kernel("svm.couple", [scores, *sigmoids], Type(FLOAT32, (rows, len(labels))))
+        slopes, intercepts = constant(prob_a, FLOAT32), constant(prob_b, FLOAT32)
+        result = Type(FLOAT32, (rows, len(labels)))
+        scores = kernel("svm.couple", result, decisions=scores, slopes=slopes, intercepts=intercepts)
     elif len(labels) == 2:
         scores = concatenate(-scores, scores, axis=1)
     return [chosen, transformed(scores, post_transform)]

@@ -14,10 +14,14 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, FLOAT64
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.forest import AGGREGATES, MEMBER, MODES, Forest, pack
+from bbrt.compiler.primitives.forest import MEMBER, MODES, Forest, pack
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.compiler.primitives.scores import DOMAIN, TRANSFORMS, as_table, classified, code_of, either_list, transformed
+from bbrt.compiler.primitives.scores import DOMAIN, as_table, classified, code_of, either_list, transformed
+from bbrt.kernels.classical.trees import AGGREGATES
 
+# TreeEnsemble gives these by number, and the older operators by name.
+AGGREGATE_NAMES = ("AVERAGE", "SUM", "MIN", "MAX")
+TRANSFORM_NAMES = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 MAX_TARGETS = 1 << 24
 NODE_LISTS = ("nodes_treeids", "nodes_nodeids", "nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids")
 
@@ -43,9 +47,12 @@ def _evaluate(x: Value, forest: Forest, targets: int, aggregate: str, base: np.n
     require(dims.less(last, x.shape[1]), "a tree reads feature {0}, but the input has {1}", last, x.shape[1])
     code = code_of(aggregate, AGGREGATES, "aggregate_function")
     tables = pack(forest, targets, aggregate, np.dtype(np.float32 if x.element in (FLOAT32, FLOAT16) else np.float64))
-    operands = [constant(table) for table in (*tables, np.resize(base, targets))]
+    operands = {name: constant(table) for name, table in tables._asdict().items()}
     rows = cast(x, FLOAT32 if tables.weights.dtype == np.float32 else FLOAT64)
-    return kernel("trees.ensemble", [rows, *operands], Type(element, (x.shape[0], targets)), [code])
+    result = Type(element, (x.shape[0], targets))
+    return kernel(
+        "trees.ensemble", result, rows=rows, base=constant(np.resize(base, targets)), aggregate=code, **operands
+    )
 
 
 @operator(domain=DOMAIN)
@@ -77,8 +84,8 @@ def TreeEnsemble(
     _all_below(children, np.where(is_leaf, len(targets), len(modes)), "a child")
     _all_below(roots, len(modes), "a root")
     _all_below(modes, len(MODES), "a mode")
-    _all_below(np.array([aggregate_function]), len(AGGREGATES), "aggregate_function")
-    _all_below(np.array([post_transform]), len(TRANSFORMS), "post_transform")
+    _all_below(np.array([aggregate_function]), len(AGGREGATE_NAMES), "aggregate_function")
+    _all_below(np.array([post_transform]), len(TRANSFORM_NAMES), "post_transform")
     members = np.ravel(() if membership_values is None else membership_values).astype(np.float64)
     sets = [values[~np.isnan(values)] for values in np.split(members, np.flatnonzero(np.isnan(members[:-1])) + 1)]
     found, needed = len(sets) * bool(members.size), np.count_nonzero(modes == MEMBER)
@@ -102,8 +109,8 @@ def TreeEnsemble(
     )
     count = int(targets.max(initial=0)) + 1 if n_targets is None else n_targets
     element = FLOAT64 if x.element == FLOAT64 else FLOAT32
-    totals = _evaluate(x, forest, count, AGGREGATES[aggregate_function], np.zeros(0), element)
-    return cast(transformed(totals, TRANSFORMS[post_transform]), x.element)
+    totals = _evaluate(x, forest, count, AGGREGATE_NAMES[aggregate_function], np.zeros(0), element)
+    return cast(transformed(totals, TRANSFORM_NAMES[post_transform]), x.element)
 
 
 def _floats(attributes: dict[str, Any], name: str) -> np.ndarray:
@@ -115,7 +122,8 @@ def _floats(attributes: dict[str, Any], name: str) -> np.ndarray:
 def _listed_forest(attributes: dict[str, Any], prefix: str) -> tuple[Forest, np.ndarray]:
     """The forest and base values of the older operators, which list branches and leaves together by (tree, id)."""
     names = attributes.pop("nodes_modes", ())
-    codes = {name: code_of(name, (*MODES[:MEMBER], "LEAF"), "a node's mode") for name in set(names)}
+    choices = {name: code for code, name in enumerate((*MODES[:MEMBER], "LEAF"))}
+    codes = {name: code_of(name, choices, "a node's mode") for name in set(names)}
     missing = attributes.pop("nodes_missing_value_tracks_true", ()) or [0] * len(names)
     lists = [*(attributes.pop(name, ()) for name in NODE_LISTS), missing, [codes[name] for name in names]]
     trees, ids, features, true_ids, false_ids, missing, modes = _integers(lists, "nodes")

@@ -173,13 +173,14 @@ def LinearAttention(
     q, factor = with_default_scale(q, scale or None)
     decay = decay and _decay_factors(decay, (batch, tokens, heads, depth))
     beta = beta and broadcast_to(cast(beta, FLOAT32), (batch, tokens, heads))
-    inputs = [cast(x, FLOAT32) if x else constant(0, FLOAT32) for x in (q, k, v, past_state, decay, beta)]
-    shapes = [
-        (batch, tokens, output_heads, width),
-        (batch, heads, depth, width),
-        (batch, tokens if outputs > 2 else 0, heads, depth, width),
-    ]
-    y, *states = kernel("linear_attention.sequence", inputs, [Type(FLOAT32, shape) for shape in shapes], [factor])
+    given = dict(queries=q, keys=k, values=v, state=past_state, decay=decay, rates=beta)
+    inputs = {name: cast(x, FLOAT32) if x else constant(0, FLOAT32) for name, x in given.items()}
+    results = {
+        "y": Type(FLOAT32, (batch, tokens, output_heads, width)),
+        "state": Type(FLOAT32, (batch, heads, depth, width)),
+        "states": Type(FLOAT32, (batch, tokens if outputs > 2 else 0, heads, depth, width)),
+    }
+    y, *states = kernel("linear_attention.sequence", results, **inputs, scale=factor)
     return [cast(pack_heads(y), query.element), *(cast(state, (past_state or query).element) for state in states)]
 
 

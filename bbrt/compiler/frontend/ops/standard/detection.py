@@ -91,7 +91,19 @@ def NonMaxSuppression(
     overlap = _setting(iou_threshold, 0, FLOAT32, "iou_threshold")
     lowest = _setting(score_threshold, math.nan, FLOAT32, "score_threshold")
     capacity = count if scalar_of(limit) is None else dims.minimum(count, min(max(scalar_of(limit), 0), dims.MAX_AXIS))
-    types = [Type(INT32, [batch, scores.shape[1], capacity]), Type(INT64, [batch * scores.shape[1]])]
-    chosen, counts = kernel("suppression.select", [boxes, scores, limit, overlap, lowest], types, [center_point_box])
+    types = {
+        "chosen": Type(INT32, [batch, scores.shape[1], capacity]),
+        "counts": Type(INT64, [batch * scores.shape[1]]),
+    }
+    chosen, counts = kernel(
+        "suppression.select",
+        types,
+        boxes=boxes,
+        scores=scores,
+        limit=limit,
+        overlap=overlap,
+        lowest=lowest,
+        is_centered=center_point_box,
+    )
     total = size_of(reduce(counts, kind=Reduction.SUM, axes=(0,)), low=0, high=dims.LARGEST >> 8)
-    return kernel("suppression.list", [chosen, counts], Type(INT64, [total, 3]))
+    return kernel("suppression.list", Type(INT64, [total, 3]), chosen=chosen, counts=counts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
@@ -18,38 +18,43 @@ from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import PANEL
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.views import concatenate, fill_of, full, move_axis, reshape, split, transpose
-from bbrt.kernels.sequences.recurrent import ACTIVATIONS
+from bbrt.kernels.sequences.recurrent import ACTIVATIONS, GATES
 
-GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # The activations that take an alpha or a beta, with the defaults of the operators of the same names.
 ALPHAS = {"affine": 1.0, "leakyrelu": 0.01, "thresholdedrelu": 1.0, "scaledtanh": 1.0, "hardsigmoid": 0.2, "elu": 1.0}
 BETAS = {"affine": 0.0, "scaledtanh": 1.0, "hardsigmoid": 0.5}
 
 
-def _activation_parameters(
+class Activation(NamedTuple):
+    kind: int
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+def _activations(
     cell: str,
     directions: int,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
-) -> list[int | float]:
-    """Three (kind, alpha, beta) for each direction. Only the activations that take an alpha or beta use one up."""
+) -> list[Activation]:
+    """Three for each direction. Only the activations that take an alpha or beta use one up."""
     count = len(DEFAULT_ACTIVATIONS[cell])
     names = list(activations) or DEFAULT_ACTIVATIONS[cell] * directions
     valid = len(names) in (count * directions, 2 * count)  # RNN's default lists two, whatever the direction
     require(valid, "expected {0} activations, found {1}", count * directions, names)
     alphas, betas = iter(activation_alpha), iter(activation_beta)
-    parameters: list[int | float] = []
+    chosen = []
     for direction in range(directions):
         for given in names[direction * count : (direction + 1) * count]:
             name = given.lower()
             require(name in ACTIVATIONS, "there is no activation {0}", repr(given))
             alpha = next(alphas, ALPHAS[name]) if name in ALPHAS else 0.0
             beta = next(betas, BETAS[name]) if name in BETAS else 0.0
-            parameters += [ACTIVATIONS.index(name), alpha, beta]
-        parameters += [0, 0.0, 0.0] * (3 - count)
-    return parameters
+            chosen.append(Activation(ACTIVATIONS[name], alpha, beta))
+        chosen += [Activation(ACTIVATIONS["sigmoid"])] * (3 - count)  # unused
+    return chosen
 
 
 def _padded_gates(x: Value, gates: int, size: Dim) -> Value:
@@ -100,20 +105,24 @@ def _recurrent(
     input_bias, recurrent_bias = split(b, 1, [gates * size] * 2)
     columns = directions * gates * size
     projected = matmul(x, swap_last_axes(reshape(widened(w), (columns, width)))) + reshape(input_bias, (columns,))
-    inputs = [
-        reshape(projected, (steps, batch, directions, gates * size)),
-        swap_last_axes(_padded_gates(r, gates, size)),
-        _padded_gates(recurrent_bias, gates, size),
-        *(widened(each) if each and fill_of(each) != 0 else constant(0, x.element) for each in (*states, peepholes)),
-        cast(lengths, INT64) if lengths else constant(0, INT64),
-    ]
+    optional = dict(zip(("hidden", "cell"), states), peepholes=peepholes)
     state = Type(x.element, (directions, batch, size))
-    parameters = [gates, direction == "reverse", variant, clip]
     y, *last = kernel(
         "recurrent.sequence",
-        inputs,
-        [Type(x.element, (steps, batch, directions, size)), state, state],
-        parameters + _activation_parameters(cell, directions, **activations),
+        {"y": Type(x.element, (steps, batch, directions, size)), "hidden": state, "cell": state},
+        x=reshape(projected, (steps, batch, directions, gates * size)),
+        weights=swap_last_axes(_padded_gates(r, gates, size)),
+        bias=_padded_gates(recurrent_bias, gates, size),
+        **{
+            name: widened(each) if each and fill_of(each) != 0 else constant(0, x.element)
+            for name, each in optional.items()
+        },
+        lengths=cast(lengths, INT64) if lengths else constant(0, INT64),
+        gates=gates,
+        reverse=direction == "reverse",
+        variant=variant,
+        clip=clip,
+        activations=_activations(cell, directions, **activations),
     )
     results = [transpose(y, (1, 0, 2, 3) if layout else (0, 2, 1, 3)), *(move_axis(each, 0, layout) for each in last)]
     return [cast(result, element) for result in results]

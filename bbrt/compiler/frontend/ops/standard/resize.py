@@ -114,7 +114,7 @@ def Resize(
         return Upsample(x, roi, mode=mode)
     require_choice("mode", mode, MODES)
     require_choice("coordinate_transformation_mode", coordinate_transformation_mode, TRANSFORMS)
-    require_choice("nearest_mode", nearest_mode, ROUNDINGS[:-1])
+    require_choice("nearest_mode", nearest_mode, [name for name in ROUNDINGS if name != "by_direction"])
     require_choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, POLICIES)
     axes = checked_axes(axes or range(x.rank), x.rank)
     lengths = [x.shape[axis] for axis in axes]

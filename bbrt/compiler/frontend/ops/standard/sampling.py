@@ -158,11 +158,6 @@ def Col2Im(
     )
     patches = cast(x, computed(x.element) if x.element in FLOATS else INT64)
     planes = x.shape[0] * channels
-    geometry = [number for window in windows for number in (window.stride, window.dilation, window.before)]
-    y = kernel(
-        "patches.add",
-        [reshape(patches, [planes, *block, *counts])],
-        Type(patches.element, [planes, *lengths]),
-        geometry,
-    )
+    result = Type(patches.element, [planes, *lengths])
+    y = kernel("patches.add", result, x=reshape(patches, [planes, *block, *counts]), windows=windows)
     return cast(reshape(y, [x.shape[0], channels, *lengths]), x.element)
