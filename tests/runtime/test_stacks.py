@@ -12,6 +12,7 @@ import pytest
 from processes import run_python
 from sketches import sketch
 
+import bbrt
 from bbrt import _libraries
 
 LARGEST_FRAME = 40 * 1024  # leaves room for the frames round it, Python's and a signal's
@@ -41,6 +42,18 @@ def test_a_small_stack_is_enough(tmp_path):
         print(np.array_equal(*results))
     """
     assert run_python(code, tmp_path) == "True\n"
+
+
+def test_it_is_enough_for_lapack_on_many_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    bbrt.compile(sketch("double[n,n] x", "y = Det(x)")).save(tmp_path / "m.bbrt")
+    code = """
+        import sys, threading, numpy as np, bbrt
+        model = bbrt.load(sys.argv[1])
+        threading.stack_size(128 * 1024)
+        threading.Thread(target=lambda: print([float(model(np.eye(side))) for side in (64, 600)])).start()
+    """
+    assert run_python(code, tmp_path / "m.bbrt") == "[1.0, 1.0]\n"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("objdump"), reason="reads x86-64 code")

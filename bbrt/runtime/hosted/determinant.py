@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from bbrt._forks import no_fork
+from bbrt.runtime.lapack import call_lapack
 
 __all__ = ["determinant"]
 
 
 def determinant(x: np.ndarray) -> tuple[np.ndarray]:
-    with no_fork, np.errstate(all="ignore"):
-        return (np.linalg.det(x),)
+    return (call_lapack(np.linalg.det, x),)
