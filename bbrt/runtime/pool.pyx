@@ -46,17 +46,14 @@ cdef extern from * nogil:
     #if defined(__x86_64__)
     #include <xmmintrin.h>
     #define RELAX() _mm_pause()
-    #define FLUSH_DENORMALS 0x8040
     #define GET_MODE() _mm_getcsr()
     #define SET_MODE(mode) _mm_setcsr(mode)
     #elif defined(__aarch64__)
     #define RELAX() __asm__ volatile("yield")
-    #define FLUSH_DENORMALS (1 << 24)
     #define GET_MODE() ({ uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); mode; })
     #define SET_MODE(mode) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(mode)))
     #else
     #define RELAX()
-    #define FLUSH_DENORMALS 0
     #define GET_MODE() 0
     #define SET_MODE(mode)
     #endif
@@ -65,7 +62,6 @@ cdef extern from * nogil:
     int64_t swap "SWAP"(int64_t* address, int64_t value)
     int64_t fetch_add "FETCH_ADD"(int64_t* address, int64_t value)
     void relax "RELAX"()
-    unsigned int FLUSH_DENORMALS
     unsigned int get_mode "GET_MODE"()
     void set_mode "SET_MODE"(unsigned int mode)
 
@@ -215,20 +211,14 @@ cdef Py_ssize_t scratch_stride(const Call* call) noexcept nogil:
 cdef Failure dispatch(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
                       char* scratch) noexcept nogil:
     """Runs a range of a prepared call's tasks on `threads` threads, or alone if the pool is busy."""
-    cdef unsigned int mode = 0
     cdef Failure failure
     if end <= begin:
         return NULL
-    if definition.flushes_denormals:
-        mode = get_mode()
-        set_mode(mode | FLUSH_DENORMALS)
     if threads > 1 and swap(&pool.busy, 1) == 0:
         failure = share_out(definition, call, begin, end, threads, scratch)
         swap(&pool.busy, 0)
     else:
         failure = definition.run(call, begin, end, scratch)
-    if definition.flushes_denormals:
-        set_mode(mode)
     return failure
 
 

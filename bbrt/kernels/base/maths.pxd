@@ -7,6 +7,10 @@ from bbrt.kernels.base.simd cimport (
 )
 
 
+cdef enum:
+    DENORMAL_BITS = 24  # times 2 to this power, whatever does not round to zero is a normal number
+
+
 cdef inline vf absolute(vf x) noexcept nogil:
     return from_bits(bits_of(x) & splat_integer(0x7fffffff))
 
@@ -43,21 +47,35 @@ cdef inline vf power_of_two(vi exponent) noexcept nogil:
     return from_bits((exponent + splat_integer(127)) << splat_integer(23))
 
 
+cdef inline vf zero_if_exp_vanishes(vf x, vf y) noexcept nogil:
+    """`y`, but zero where exp(x) rounds to zero. That spares what follows an underflow, which is slow on Intel CPUs."""
+    return choose(is_less(x, splat(-104)), splat(0), y)
+
+
 cdef inline vf exp(vf x) noexcept nogil:
     """Relative error under 3e-7 where the result is normal."""
     cdef vi exponent
     cdef vf whole, mantissa = exp_of_remainder(clamp(x, splat(-104), splat(89)), &whole, &exponent)
+    mantissa = zero_if_exp_vanishes(x, mantissa)
     if HAS_SCALING:
         return scaled(mantissa, whole)
     cdef vi half = exponent >> splat_integer(1)  # two factors reach the denormals and infinity
     return mantissa * power_of_two(half) * power_of_two(exponent - half)
 
 
-cdef inline vf exp_of_negative(vf x) noexcept nogil:
-    """A quicker `exp` for x <= 88, which gives zero where the result would be under about 2**-126."""
+cdef inline vf lifted_exp(vf x, int lift) noexcept nogil:
+    """exp(x) * 2**lift for x <= 0, or zero where that would be under about 2**-126. It is quicker than `exp`.
+
+    Where a division will cancel it, a lift keeps the smallest results without denormals, which are slow on Intel CPUs.
+    """
     cdef vi exponent
-    cdef vf whole, mantissa = exp_of_remainder(larger(splat(-88), x), &whole, &exponent)
-    return mantissa * power_of_two(exponent)
+    cdef vf whole, mantissa = exp_of_remainder(larger(splat(-88 - lift * 0.693147181), x), &whole, &exponent)
+    return mantissa * power_of_two(exponent + splat_integer(lift))
+
+
+cdef inline vf exp_of_negative(vf x) noexcept nogil:
+    """For sums beside a 1, where no denormal could show."""
+    return lifted_exp(x, 0)
 
 
 cdef inline vf log(vf x) noexcept nogil:
@@ -98,8 +116,8 @@ cdef inline vf erf(vf x) noexcept nogil:
 
 cdef inline vf sigmoid(vf x) noexcept nogil:
     """Relative error under 5e-7 where the result is normal."""
-    cdef vf e = exp_of_negative(-absolute(x))
-    return choose(is_less(x, splat(0)), e, splat(1)) / (splat(1) + e)
+    cdef vf e = lifted_exp(-absolute(x), DENORMAL_BITS), one = splat(1 << DENORMAL_BITS)
+    return choose(is_less(x, splat(0)), e, one) / (one + e)
 
 
 cdef inline vf gelu(vf x) noexcept nogil:

@@ -14,8 +14,11 @@ each absent if its rank is 0. The masks broadcast to [batch, heads, queries, key
 
 The output is [batch, queries, heads, width]. A query at place p sees keys p - left to p + right; -1 lifts a limit.
 Keys that get no weight may be skipped, so a NaN among them need not reach the output.
+
+A sharp head has weights that would be denormal, which are slow on Intel CPUs, and yet can show beside a large value. So
+all weights are multiplied by a power of two, which the final division cancels.
 """
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
@@ -23,10 +26,10 @@ from bbrt._kernels cimport register
 from bbrt.kernels.base.kernel cimport (
     Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter,
 )
-from bbrt.kernels.base.maths cimport exp_of_negative, tanh
+from bbrt.kernels.base.maths cimport exp, lifted_exp, power_of_two, tanh, zero_if_exp_vanishes
 from bbrt.kernels.base.simd cimport (
-    LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, maximum_lane, splat, store,
-    store_part, sum_lanes, to_floats, vf,
+    LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, maximum_lane, splat,
+    splat_integer, store, store_part, sum_lanes, to_floats, vf,
 )
 from bbrt.kernels.products.few_rows cimport THIN_ROWS, Matrix, multiply_in_place
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, pack_panels, start_product
@@ -45,6 +48,7 @@ cdef enum:
     BLOCK_ROWS = 48
     BLOCK_KEYS = 256  # the scores of a block are 48 KB
     TRIMMED_KEYS = 64  # in shorter rows, looking for a masked end costs more than it saves
+    LIFT = 64  # the least weight times a value of 1e-12 is then normal, and the greatest times 1e16 is finite
 
 cdef struct Plan:
     Py_ssize_t key_heads
@@ -79,6 +83,7 @@ cdef struct Task:
     Py_ssize_t row_count
     Py_ssize_t first  # the keys that any row sees
     Py_ssize_t last
+    bint is_lifted
     float* scores
     float* sums
     float* packed
@@ -98,6 +103,22 @@ cdef inline Py_ssize_t entry(const Operand* operand, Py_ssize_t index) noexcept 
 
 cdef inline Py_ssize_t bounded(int64_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
     return min(max(<Py_ssize_t>value, low), high)
+
+
+cdef inline float peak_weight(const Task* task) noexcept nogil:
+    return first_lane(power_of_two(splat_integer(LIFT if task.is_lifted else 0)))
+
+
+cdef inline vf weigh_scores(float* scores, Py_ssize_t count, vf shift, bint is_lifted) noexcept nogil:
+    """Replaces scores by their weights, and gives each lane's sum."""
+    cdef vf x, weight, total = splat(0)
+    cdef Py_ssize_t vector
+    for vector in range(ceiling_divide(count, LANES)):
+        x = load(scores + vector * LANES) - shift
+        weight = zero_if_exp_vanishes(x, lifted_exp(x, LIFT)) if is_lifted else exp(x)
+        store(scores + vector * LANES, weight)
+        total += weight
+    return total
 
 
 cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
@@ -150,7 +171,7 @@ cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t 
             trim(plan, call, row)
         row.greatest, row.total = -INFINITY, 0
         if inputs[SINKS].rank:
-            row.greatest, row.total = floats(&inputs[SINKS])[entry(&inputs[SINKS], head)], 1
+            row.greatest, row.total = floats(&inputs[SINKS])[entry(&inputs[SINKS], head)], peak_weight(task)
         task.first, task.last = min(task.first, row.first), max(task.last, row.last)
         query += 1
         if query == plan.queries:
@@ -215,7 +236,7 @@ cdef void weigh(const Plan* plan, const Call* call, Task* task, Py_ssize_t block
     cdef float* scores
     cdef float* sums
     cdef Row* row
-    cdef vf shift, weight, total, decay
+    cdef vf shift, total, decay
     for index in range(task.row_count):
         row = &task.rows[index]
         first, last = bounded(row.first - block, 0, keys), bounded(row.last - block, 0, keys)
@@ -227,17 +248,17 @@ cdef void weigh(const Plan* plan, const Call* call, Task* task, Py_ssize_t block
         row = &task.rows[index]
         first, last = bounded(row.first - block, 0, keys), bounded(row.last - block, 0, keys)
         scores = task.scores + index * plan.score_stride
-        shift, total = splat(0 if maxima[index] == -INFINITY else maxima[index]), splat(0)
-        for vector in range(ceiling_divide(last - first, LANES)):
-            weight = exp_of_negative(load(scores + first + vector * LANES) - shift)
-            store(scores + first + vector * LANES, weight)
-            total += weight
+        shift = splat(0 if maxima[index] == -INFINITY else maxima[index])
+        if task.is_lifted:  # so that each loop has a constant
+            total = weigh_scores(scores + first, last - first, shift, True)
+        else:
+            total = weigh_scores(scores + first, last - first, shift, False)
         if first > 0:
             memset(scores, 0, first * sizeof(float))
         if last < keys:
             memset(scores + last, 0, (keys - last) * sizeof(float))
         if row.total != 0 and maxima[index] != row.greatest:
-            decay = exp_of_negative(splat(row.greatest) - shift)
+            decay = exp(splat(row.greatest) - shift)
             row.total *= first_lane(decay)
             sums = task.sums + index * whole_panels(plan.width)
             for vector in range(ceiling_divide(plan.width, LANES)):
@@ -291,11 +312,12 @@ cdef void attend(const Plan* plan, const Call* call, Task* task, Py_ssize_t bloc
     multiply(&product)
 
 
-cdef void finish_rows(const Plan* plan, const Task* task, int64_t guard) noexcept nogil:
+cdef bint finish_rows(const Plan* plan, const Task* task, int64_t guard) noexcept nogil:
+    """Writes the output, and tells whether it is finite."""
     cdef Py_ssize_t index, column, width = plan.width
     cdef const Row* row
     cdef const float* sums
-    cdef vf scale
+    cdef vf scale, y, probe = splat(0)
     for index in range(task.row_count):
         row = &task.rows[index]
         if (row.first >= row.last or guard == MASKED_ROWS and row.total == 0
@@ -304,15 +326,33 @@ cdef void finish_rows(const Plan* plan, const Task* task, int64_t guard) noexcep
             continue
         sums, scale, column = task.sums + index * whole_panels(width), splat(<float>1 / row.total), 0
         while column + LANES <= width:
-            store(row.output + column, load(sums + column) * scale)
+            y = load(sums + column) * scale
+            store(row.output + column, y)
+            probe += y
             column += LANES
         if column < width:
-            store_part(row.output + column, load(sums + column) * scale, width - column)
+            y = load_part(sums + column, width - column) * scale
+            store_part(row.output + column, y, width - column)
+            probe += y
+    return isfinite(sum_lanes(probe))
+
+
+cdef bint attend_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t first_row,
+                      bint is_lifted) noexcept nogil:
+    """Does one task, and tells whether its output is finite."""
+    cdef Py_ssize_t block, first_block
+    task.is_lifted = is_lifted
+    start_rows(plan, call, task, first_row)
+    block = first_block = task.first - task.first % BLOCK_KEYS
+    while block < task.last:
+        attend(plan, call, task, block, block > first_block)
+        block += BLOCK_KEYS
+    return finish_rows(plan, task, call.parameters[GUARD])
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Plan* plan = <Plan*>call.plan
-    cdef Py_ssize_t slot, block, first_block, first_row = begin % plan.row_blocks * plan.block_rows
+    cdef Py_ssize_t slot, first_row = begin % plan.row_blocks * plan.block_rows
     cdef Task task
     task.scores = <float*>scratch
     task.sums = task.scores + plan.block_rows * plan.score_stride
@@ -323,12 +363,8 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     task.batch, task.key_head = begin // plan.row_blocks // plan.key_heads, begin // plan.row_blocks % plan.key_heads
     for _ in range(end - begin):
         task.row_count = min(plan.block_rows, plan.group * plan.queries - first_row)
-        start_rows(plan, call, &task, first_row)
-        block = first_block = task.first - task.first % BLOCK_KEYS
-        while block < task.last:
-            attend(plan, call, &task, block, block > first_block)
-            block += BLOCK_KEYS
-        finish_rows(plan, &task, call.parameters[GUARD])
+        if not attend_rows(plan, call, &task, first_row, True):  # the lift may have made a sum overflow
+            attend_rows(plan, call, &task, first_row, False)
         first_row += task.row_count
         if first_row == plan.group * plan.queries:
             task.key_head, first_row = task.key_head + 1, 0

@@ -14,6 +14,7 @@ from bbrt.kernels.base.kernel cimport (
 from bbrt.kernels.base.lanes cimport (
     at, constant, exponential, first_lanes, get, lane_count, log_of_one_plus, put, put_one, real_lanes, root,
 )
+from bbrt.kernels.base.maths cimport DENORMAL_BITS, lifted_exp
 from bbrt.kernels.base.simd cimport LANES, vf
 from bbrt.reduction_kinds cimport Reduction
 
@@ -55,17 +56,25 @@ cdef bint plan_tasks(Call* call, int64_t first_axis, int64_t end_axis) noexcept 
     return True
 
 
+cdef inline real_lanes weight_of(real_lanes x) noexcept nogil:
+    """In proportion to exp(x). Only the division by their sum can make a denormal."""
+    if real_lanes is vf:
+        return lifted_exp(x, DENORMAL_BITS)
+    else:
+        return exponential(x)
+
+
 cdef inline real_lanes exponentiate(real_lanes* y, real_lanes* x, Py_ssize_t length, real_lanes peak) noexcept nogil:
-    """Writes exp(x - peak), and gives its sum."""
+    """Writes each element's weight, and gives their sum."""
     cdef Py_ssize_t index = 0, width = lane_count(x)
     cdef real_lanes value, total = constant(x, 0)
     while index + width <= length:
-        value = exponential(get(x, index, LANES) - peak)
+        value = weight_of(get(x, index, LANES) - peak)
         put(y, index, value, LANES)
         total = total + value
         index += width
     if index < length:
-        value = exponential(get(x, index, length - index) - peak)
+        value = weight_of(get(x, index, length - index) - peak)
         put(y, index, value, length - index)
         total = first_lanes(total + value, length - index, total)
     return merge_lanes(Reduction.SUM, total)
@@ -160,7 +169,7 @@ cdef void softmax_of_columns(bint logarithmic, real_lanes* y, real_lanes* x, Py_
                 put(ties, column, absorb(MATCHES, get(ties, column, LANES), value, peak), LANES)
                 value = absorb(OTHER_EXPONENTIALS, constant(x, 0), value, peak)
             else:
-                value = exponential(value - peak)
+                value = weight_of(value - peak)
                 put(y, row * stride + column, value, columns - column)
             value = value + get(lost, column, LANES)
             total = get(totals, column, LANES) + value
