@@ -9,7 +9,7 @@ from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.compiler.primitives.windows import Window, output_sizes
+from bbrt.compiler.primitives.windows import Window, pooled_sizes
 from bbrt.reduction_kinds import Pooling
 
 KERNEL_AXES = 3
@@ -21,7 +21,7 @@ def _as_floats(x: Value) -> Value:
 
 
 def _pooled_type(x: Value, *, axes: tuple[int, ...], windows: tuple[Window, ...], ceil_mode: bool, **_: Any) -> Type:
-    sizes = dict(zip(axes, output_sizes([x.shape[axis] for axis in axes], windows, ceil_mode)))
+    sizes = dict(zip(axes, pooled_sizes([x.shape[axis] for axis in axes], windows, ceil_mode)))
     return Type(x.element, [sizes.get(axis, size) for axis, size in enumerate(x.shape)])
 
 

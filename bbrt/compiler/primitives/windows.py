@@ -23,21 +23,36 @@ class Window(NamedTuple):
     def reach(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
-    def positions(self, length: Dim, ceil_mode: bool = False) -> Dim:
-        """How many windows an axis of this length gives."""
+    def positions(self, length: Dim) -> Dim:
+        """How many windows fit an axis of this length."""
+        return (length + self.before + self.after - self.reach) // self.stride + 1
+
+    def pooled_positions(self, length: Dim, ceil_mode: bool) -> Dim:
+        """How many a pool has, whose last window may run past the padding."""
         slack = length + self.before + self.after - self.reach
-        count = slack // self.stride + 1
+        rounded_up = dims.ceiling_divide(slack, self.stride) + 1
         if ceil_mode:  # but the last window must start inside the input or the padding before it
-            starts = dims.ceiling_divide(length + self.before, self.stride)
-            count = dims.minimum(dims.ceiling_divide(slack, self.stride) + 1, starts)
-        return count
+            return dims.minimum(rounded_up, dims.ceiling_divide(length + self.before, self.stride))
+        # ONNX Runtime rounds towards zero, which keeps a first window that is too long by less than a stride. It takes
+        # no empty axis, so a window that fits one element keeps the formula that it shares with convolutions.
+        if self.stride == 1 or dims.is_at_most(length - 1, slack):
+            return self.positions(length)
+        return dims.maximum(self.positions(length), dims.minimum(rounded_up, length, 1))
 
 
-def output_sizes(lengths: Sequence[Dim], windows: Sequence[Window], ceil_mode: bool = False) -> list[Dim]:
-    counts = [window.positions(length, ceil_mode) for length, window in zip(lengths, windows)]
+def _checked(counts: list[Dim], lengths: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
     for length, window, count in zip(lengths, windows, counts):
         require(dims.at_most(0, count), "a window of {0} does not fit an axis of {1}", window.reach, length)
     return counts
+
+
+def output_sizes(lengths: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
+    return _checked([window.positions(length) for length, window in zip(lengths, windows)], lengths, windows)
+
+
+def pooled_sizes(lengths: Sequence[Dim], windows: Sequence[Window], ceil_mode: bool) -> list[Dim]:
+    counts = [window.pooled_positions(length, ceil_mode) for length, window in zip(lengths, windows)]
+    return _checked(counts, lengths, windows)
 
 
 def windows_of(

@@ -11,7 +11,7 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.attention import SWAP_HEADS, Masks, Scoring, attention
 from bbrt.compiler.primitives.attention_scores import full_scores, repeat_heads
-from bbrt.compiler.primitives.elementwise import cast, where
+from bbrt.compiler.primitives.elementwise import cast, maximum, where
 from bbrt.compiler.primitives.indexing import arange, gather
 from bbrt.compiler.primitives.padding import pad
 from bbrt.compiler.primitives.pooling import pool
@@ -33,7 +33,7 @@ def _without(x: Value, axis: int) -> Value:
 
 
 def _pool_axis(x: Value, axis: int, window: Window, ceil_mode: bool, largest: bool, padding: float) -> Value:
-    length, count = x.shape[axis], window.positions(x.shape[axis], ceil_mode)
+    length, count = x.shape[axis], window.pooled_positions(x.shape[axis], ceil_mode)
     beyond = dims.maximum((count - 1) * window.stride + window.reach - window.before - length - window.after, 0)
     x = pad(x, {axis: (window.before, window.after)}, fill=constant(padding, x.element))
     x = pad(x, {axis: (0, beyond)}, fill=constant(-math.inf if largest else 0, x.element))
@@ -48,7 +48,7 @@ def _pool(x: Value, *, kind: Pooling, axes: Sequence[int], windows: Sequence[Win
         x = _pool_axis(x, axis, window, ceil_mode, largest, -math.inf if largest else 0)
         if kind in (Pooling.AVERAGE, Pooling.AVERAGE_WITH_PADDING):
             counts = _pool_axis(ones, 0, window, ceil_mode, False, kind == Pooling.AVERAGE_WITH_PADDING)
-            x = x / along(counts, axis, x.rank)
+            x = x / along(maximum(counts, 1), axis, x.rank)
     return x
 
 

@@ -68,6 +68,7 @@ cdef inline Taps taps_of(const Plan* plan, int number, Py_ssize_t output) noexce
         taps.divisor = taps.count
         if plan.kind == Pooling.AVERAGE_WITH_PADDING:
             taps.divisor = min(ceiling_divide(axis.inputs + axis.after - start, axis.dilation), axis.size)
+        taps.divisor = max(taps.divisor, 1)  # a dilated window can miss the input, and then gives zero
     return taps
 
 

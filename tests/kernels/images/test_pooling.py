@@ -46,8 +46,7 @@ def test_random_windows(dtype):
         np.testing.assert_array_equal(pool(Pooling.TOTAL, x, windows, outputs), total)
         for kind in (Pooling.AVERAGE, Pooling.AVERAGE_WITH_PADDING):
             counts = taps(np.ones_like(x), windows, outputs, kind == Pooling.AVERAGE_WITH_PADDING, 0).sum(0)
-            inside = counts > 0
-            np.testing.assert_array_equal(pool(kind, x, windows, outputs)[inside], total[inside] / counts[inside])
+            np.testing.assert_array_equal(pool(kind, x, windows, outputs), total / np.maximum(counts, 1))
         x.flat[::97] = np.nan
         largest = taps(x, windows, outputs, -np.inf, -np.inf).max(0)
         np.testing.assert_array_equal(pool(Pooling.LARGEST, x, windows, outputs), largest)

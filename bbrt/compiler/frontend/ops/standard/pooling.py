@@ -31,9 +31,13 @@ def _spatial_axes(x: Value) -> tuple[int, ...]:
 def _geometry(
     x: Value, kernel_shape: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str, ceil_mode: int
 ) -> dict[str, Any]:
-    """The attributes of `pool`. With automatic padding, the specification's sizes are the same in either mode."""
+    """The attributes of `pool`. SAME padding gives the same sizes in either mode."""
     windows = windows_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    return {"axes": _spatial_axes(x), "windows": windows, "ceil_mode": bool(ceil_mode) and auto_pad in ("NOTSET", "")}
+    return {
+        "axes": _spatial_axes(x),
+        "windows": windows,
+        "ceil_mode": bool(ceil_mode) and not auto_pad.startswith("SAME"),
+    }
 
 
 @operator
@@ -66,14 +70,17 @@ def AveragePool(
     *,
     kernel_shape: Sequence[int],
     auto_pad: str,
+    opset: int,
     strides: Sizes = None,
     dilations: Sizes = None,
     pads: Sizes = None,
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Value:
-    kind = Pooling.AVERAGE_WITH_PADDING if count_include_pad else Pooling.AVERAGE
-    return pool(x, kind=kind, **_geometry(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode))
+    geometry = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad and not ceil_mode and opset < 19:  # ONNX Runtime then counts what runs past the padding too
+        return cast(pool(widened(x), kind=Pooling.TOTAL, **geometry) / dims.product(kernel_shape), x.element)
+    return pool(x, kind=Pooling.AVERAGE_WITH_PADDING if count_include_pad else Pooling.AVERAGE, **geometry)
 
 
 @operator

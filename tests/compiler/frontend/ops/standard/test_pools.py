@@ -65,6 +65,35 @@ def test_unpooling_undoes_pooling():
     check(model, {"x": normal(2, 2, 4, 6)})
 
 
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"kernel_shape": [3, 2], "strides": [3, 2]},
+        {"kernel_shape": [4, 3], "strides": [3, 2], "pads": [1, 0, 0, 0]},
+        {"kernel_shape": [3, 3], "strides": [2, 3], "ceil_mode": 1},
+        {"kernel_shape": [3, 2], "strides": [3, 2], "auto_pad": "VALID"},
+        {"kernel_shape": [3, 2], "strides": [3, 2], "auto_pad": "VALID", "ceil_mode": 1},
+        {"kernel_shape": [2, 2], "strides": [3, 2], "dilations": [2, 2]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("MaxPool", {"outputs": 2}),
+        ("AveragePool", {}),
+        ("AveragePool", {"count_include_pad": 1}),
+        ("AveragePool", {"count_include_pad": 1, "opset": 11}),
+        ("LpPool", {}),
+    ],
+)
+def test_window_longer_than_its_axis(name, options, geometry):
+    if "opset" in options:
+        geometry = {key: value for key, value in geometry.items() if key != "dilations"}
+    model, feed = single(name, [normal(2, 3, 2, 7)], open_axes=True, **options, **geometry)
+    check(model, feed, *({"x0": normal(1, 17, *lengths)} for lengths in [(1, 1), (2, 2), (5, 1), (7, 8)]))
+    check(*single(name, [normal(2, 3, 2, 7)], **options, **geometry))
+
+
 def test_bad_windows_are_named():
     with pytest.raises(bbrt.ModelError, match="must suit 2 spatial axes"):
         bbrt.compile(single("MaxPool", [normal(1, 1, 4, 4)], kernel_shape=[2])[0])
