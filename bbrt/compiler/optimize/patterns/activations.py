@@ -12,6 +12,7 @@ from bbrt.compiler.optimize.rewriting import either_order, operands_of, rule, wi
 from bbrt.compiler.primitives.elementwise import apply, mapped
 
 MAX_FACTORS = 4
+GATED = (Function.SWISH, Function.GELU, Function.GELU_BY_TANH, Function.HARD_SWISH)
 
 
 def _close(number: float | None, wanted: float) -> bool:
@@ -79,11 +80,12 @@ def gated_activation(node: Node) -> Value | None:
 
 @rule(mapped, after_layouts=True)
 def repeated_scale(node: Node) -> Value | None:
-    """(x * a) * b, where the two cancel or merge without nearing the ends of float32's range."""
+    """(x * a) * b, where the two cancel. Their rounding can show, so x must be an activation that is inexact anyway."""
     inner, outer_scale = with_scalar(node.output, Function.MULTIPLY)
     if inner is None or inner.element != FLOAT32:
         return None
     x, inner_scale = with_scalar(inner, Function.MULTIPLY)
-    if x is not None and inner.uses == 1 and _close(inner_scale * outer_scale, 1) and 1e-3 < abs(inner_scale) < 1e3:
+    cancels = x is not None and inner.uses == 1 and _close(inner_scale * outer_scale, 1)
+    if x and cancels and any(operands_of(x, function) for function in GATED):
         return x
     return inner if outer_scale == 1 else None

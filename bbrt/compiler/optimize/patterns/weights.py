@@ -21,6 +21,10 @@ from bbrt.compiler.primitives.views import reshape
 WEIGHTED = (dense, convolved, byte_dense, byte_convolved, compressed_dense)
 FOLDED = (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE)
 SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
+# A sum starts from its bias, so each of its terms is rounded to the bias's precision, which is 3e-5 at this size.
+# Beyond it, an addition stays where the model has it: adding and subtracting a large number is a way to round.
+LARGEST_BIAS = 256
+LEAST_WEIGHT = 2.0**-102  # a filter with one this large loses no visible digit if others become denormal
 
 
 def per_channel(value: Value) -> Value | None:
@@ -28,6 +32,31 @@ def per_channel(value: Value) -> Value | None:
     if value.constant is None or value.rank == 0 or any(size != 1 for size in value.shape[:-1]):
         return None
     return reshape(value, value.shape[-1:]) if np.isfinite(compact(value.constant)).all() else None
+
+
+def _peaks(weights: np.ndarray) -> np.ndarray:
+    """Each filter's greatest magnitude."""
+    axes = tuple(range(weights.ndim - 1))
+    return np.maximum(weights.max(axes, initial=0), -weights.min(axes, initial=0))
+
+
+def _scaled(function: Function, maker: Node, vector: Value) -> Value | None:
+    """A product's weights, multiplied or divided, unless that takes them out of float32's range."""
+    weights = maker.inputs[1]
+    assert weights.constant is not None
+    too_large = maker.op is dense and weights.constant.nbytes > SCALED_BYTES
+    if too_large or weights.element != FLOAT32 or maker.attributes.get("has_gaps") or not np.all(vector.constant):
+        return None
+    scaled = apply(function, weights, vector)
+    if scaled.constant is None:
+        return None
+    peaks = _peaks(scaled.constant)
+    faint = peaks < LEAST_WEIGHT
+    return scaled if np.isfinite(peaks).all() and not weights.constant[..., faint].any() else None
+
+
+def _is_within(bias: Value, limit: float) -> bool:
+    return bias.constant is not None and bool((np.abs(bias.constant) < limit).all())
 
 
 @rule(mapped, after_layouts=True)
@@ -41,14 +70,12 @@ def fold_into_weights(node: Node) -> Value | None:
         if not maker or maker.op not in WEIGHTED or y.uses > 1 or y.type != node.output.type:
             continue
         x, weights, bias, *others = maker.inputs
-        if (vector := per_channel(other)) is None or weights.constant is None or bias.constant is None:
+        if (vector := per_channel(other)) is None or weights.constant is None or not _is_within(bias, LARGEST_BIAS):
             continue
-        if function in (Function.MULTIPLY, Function.DIVIDE):
-            too_large = maker.op is dense and weights.constant.nbytes > SCALED_BYTES
-            if too_large or weights.element != FLOAT32 or not np.all(vector.constant):
-                continue
-            weights = apply(function, weights, vector)
-        bias = apply(function, bias, vector)
-        if weights.constant is not None:
-            return maker.op(x, weights, bias, *others, **maker.attributes)
+        folded = apply(function, bias, vector)
+        if function in (Function.ADD, Function.SUBTRACT):
+            if _is_within(folded, LARGEST_BIAS):
+                return maker.op(x, weights, folded, *others, **maker.attributes)
+        elif _is_within(folded, np.inf) and (scaled := _scaled(function, maker, vector)):
+            return maker.op(x, scaled, folded, *others, **maker.attributes)
     return None
