@@ -1,4 +1,8 @@
-"""Convolution. Inputs are [batch, spatial..., channels], and weights [window..., inputs of a group, outputs]."""
+"""Convolution. Inputs are [batch, spatial..., channels], and weights [window..., inputs of a group, outputs].
+
+Some convolutions are rearranged into wider ones, whose weights then have *gaps*: zeros that stand for no product,
+so that a NaN or an infinity does not pass through them. kernels/products/gapped_tile.pyx tells them by their sign.
+"""
 
 from __future__ import annotations
 
@@ -24,16 +28,18 @@ from bbrt.compiler.primitives.views import (
     reshape,
     slice_axis,
     split,
-    transpose,
 )
 from bbrt.compiler.primitives.windows import Window, output_sizes
 
 KERNEL_AXES = 3
 NARROW_GROUP = 2 * PANEL  # outputs; wider groups gain more from Winograd, one by one
 WINOGRAD_CHANNELS = 16  # with fewer, transforms cost what they save
+WINOGRAD_LEAST_WEIGHT = 1e-33  # smaller ones lose digits as denormals when they are transformed
 
 
-def _convolved_type(x: Value, weights: Value, bias: Value, *, windows: Sequence[Window], groups: int) -> Type:
+def _convolved_type(
+    x: Value, weights: Value, bias: Value, *, windows: Sequence[Window], groups: int, has_gaps: bool = False
+) -> Type:
     require(x.rank == weights.rank == len(windows) + 2, "the input {0} and weights {1} differ in rank", x, weights)
     channels = weights.shape[-1]
     require(groups > 0 and dims.equal(channels % groups, 0), "{0} filters do not make {1} groups", channels, groups)
@@ -61,6 +67,34 @@ def taps_of(x: Value, windows: Sequence[Window]) -> list[Value]:
     return taps
 
 
+def before_gaps(weights: Value) -> np.ndarray:
+    """Constant weights with each zero as -0, which sets them apart from the gaps that will join them."""
+    assert weights.constant is not None
+    return np.where(weights.constant == 0, np.float32(-0.0), weights.constant)
+
+
+def _needs_direct_sums(weights: np.ndarray) -> bool:
+    """Whether weights count or select, or hide some inputs from some filters, as masked and causal ones do.
+
+    The first give exact results. With the second, a filter can be spoilt alone, which Winograd's check could miss.
+    """
+    sample = weights[..., 0, :]
+    if sample.all() and (sample % 1).any() and np.abs(sample).max() > WINOGRAD_LEAST_WEIGHT:
+        return False  # as for most trained weights, with no need to read them all
+    if (weights == np.rint(weights)).all() or np.abs(weights).max() <= WINOGRAD_LEAST_WEIGHT:
+        return True
+    used = (weights != 0).reshape(-1, *weights.shape[-2:])
+    sees_tap, sees_channel = used.any(axis=1), used.any(axis=0)
+    channels, filters = sees_channel.any(axis=1), sees_channel.any(axis=0)  # pruning may remove whole ones
+    return not sees_tap[:, filters].all() or sees_channel[channels][:, filters].mean() <= 0.5
+
+
+def _suits_winograd(weights: Value, windows: Sequence[Window]) -> bool:
+    wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(*weights.shape[-2:]))
+    overlapping = any(each.size > 1 == each.stride for each in windows)
+    return wide and overlapping and (weights.constant is None or not _needs_direct_sums(weights.constant))
+
+
 def _is_narrow(weights: Value, window: Window) -> bool:
     few_channels = weights.constant is not None and weights.constant.shape[-1] in range(1, PANEL // 4 + 1)
     deep = dims.is_at_most(4 * PANEL, dims.product(weights.shape[:-1]))
@@ -76,19 +110,22 @@ def _several_at_once(x: Value, weights: Value, bias: Value, windows: Sequence[Wi
     shifted = concatenate(*(padded_with_zeros(weights, axis, *shift) for shift in shifts), axis=weights.rank - 1)
     extra = (factor - 1) * last.stride
     wider = last._replace(size=last.size + extra, stride=factor * last.stride, after=last.after + extra)
-    y = convolved(x, shifted, concatenate(*[bias] * factor, axis=0), windows=(*windows[:-1], wider), groups=1)
+    biases = concatenate(*[bias] * factor, axis=0)
+    y = convolved(x, shifted, biases, windows=(*windows[:-1], wider), groups=1, has_gaps=True)
     return slice_axis(reshape(y, (*y.shape[:-2], y.shape[-2] * factor, bias.size)), -2, 0, count)
 
 
-def _in_one_instruction(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int) -> Value | None:
-    """For narrow groups. Those that fill only part of a panel are joined, with zeros between them in the weights."""
+def _in_one_instruction(
+    x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int, has_gaps: bool
+) -> Value | None:
+    """For narrow groups. Those that fill only part of a panel are joined, with gaps between them in the weights."""
     inputs, outputs = weights.shape[-2], weights.shape[-1] // groups
     if not options().optimize or weights.constant is None or not isinstance(outputs, int) or outputs > NARROW_GROUP:
         return None
     if outputs and outputs % PANEL == 0:
         result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
-        parameters = [*window_parameters(windows), groups]
-        return finishing_kernel("convolution.grouped", x, panels(weights), bias, result, parameters)
+        parameters = [*window_parameters(windows), int(has_gaps), groups]
+        return finishing_kernel("convolution.grouped", x, panels(weights), bias, result, parameters, adds=not has_gaps)
     if not outputs or PANEL % outputs:
         return None
     together = min(PANEL // outputs, groups)
@@ -102,12 +139,16 @@ def _in_one_instruction(x: Value, weights: Value, bias: Value, windows: Sequence
         halves = (convolved(*part, windows=tuple(windows), groups=count) for *part, count in zip(*parts, counts))
         return concatenate(*halves, axis=x.rank - 1)
     places = np.arange(groups * outputs) // outputs % together
-    wider = np.concatenate([np.where(places == place, weights.constant, 0) for place in range(together)], -2)
-    return convolved(x, constant(wider), bias, windows=tuple(windows), groups=groups // together)
+    own = before_gaps(weights)
+    wider = np.concatenate([np.where(places == place, own, 0) for place in range(together)], -2)
+    return convolved(x, constant(wider), bias, windows=tuple(windows), groups=groups // together, has_gaps=True)
 
 
 @primitive(_convolved_type)
-def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int) -> Value:
+def convolved(
+    x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int, has_gaps: bool = False
+) -> Value:
+    """Weights with gaps must be float32 constants for the tile: one group, or groups of whole panels."""
     result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
     group_inputs, channels = weights.shape[-2:]
     on_kernels = x.element == FLOAT32 and len(windows) <= KERNEL_AXES
@@ -117,7 +158,7 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
         return finishing_kernel(
             "depthwise.convolve", repeated, panels(weights), bias, result, window_parameters(windows)
         )
-    if on_kernels and groups > 1 and (y := _in_one_instruction(x, weights, bias, windows, groups)):
+    if on_kernels and groups > 1 and (y := _in_one_instruction(x, weights, bias, windows, groups, has_gaps)):
         return y
     if groups > 1:
         parts = [split(value, -1, [value.shape[-1] // groups] * groups) for value in (x, weights, bias)]
@@ -125,15 +166,15 @@ def convolved(x: Value, weights: Value, bias: Value, *, windows: tuple[Window, .
     if not on_kernels:
         patches = concatenate(*taps_of(x, windows), axis=x.rank - 1)
         return matmul(patches, reshape(weights, (patches.shape[-1], channels))) + bias
-    if suits_bfloats(x) and weights.constant is not None:
+    if suits_bfloats(x) and weights.constant is not None and not has_gaps:
         operands = bfloat_operands(x, weights)
         return finishing_kernel("low_precision.convolve_bfloats", *operands, bias, result, window_parameters(windows))
     if options().optimize and _is_narrow(weights, windows[-1]):
-        return _several_at_once(x, weights, bias, windows)
-    wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(group_inputs, channels))
-    overlapping = any(each.size > 1 == each.stride for each in windows)
-    name = "winograd.convolve" if wide and overlapping and options().optimize else "convolution.direct"
-    return finishing_kernel(name, x, panels(weights), bias, result, window_parameters(windows))
+        return _several_at_once(x, weights if has_gaps else constant(before_gaps(weights)), bias, windows)
+    if options().optimize and not has_gaps and _suits_winograd(weights, windows):
+        return finishing_kernel("winograd.convolve", x, panels(weights), bias, result, window_parameters(windows))
+    parameters = [*window_parameters(windows), int(has_gaps)]
+    return finishing_kernel("convolution.direct", x, panels(weights), bias, result, parameters, adds=not has_gaps)
 
 
 def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
@@ -143,57 +184,3 @@ def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], g
     if pointwise and x.element == FLOAT32 and weights.constant is not None and bias.constant is not None:
         return dense(taps_of(x, windows)[0], reshape(weights, weights.shape[-2:]), bias)
     return convolved(x, weights, bias, windows=tuple(windows), groups=groups)
-
-
-def _by_phase(weights: Value, axis: int, window: Window) -> Value:
-    """Splits a window's axis into (taps, reversed; phases), filling with zeros what dilation leaves out."""
-    before, after = weights.shape[:axis], weights.shape[axis + 1 :]
-    if window.stride > 1:
-        spread = padded_with_zeros(
-            reshape(weights, (*before, window.size, 1, *after)), axis + 1, 0, window.dilation - 1
-        )
-        length = window.size * window.dilation
-        weights = padded_with_zeros(
-            reshape(spread, (*before, length, *after)), axis, 0, _taps(window) * window.stride - length
-        )
-    phased = reshape(weights, (*before, _taps(window), window.stride, *after))
-    return concatenate(*split(phased, axis, [1] * _taps(window))[::-1], axis=axis)
-
-
-def _taps(window: Window) -> int:
-    return window.size if window.stride == 1 else -(-window.reach // window.stride)
-
-
-def convolve_transposed(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
-    """Weights are [window..., outputs of a group, inputs]. Padding is cut from the result, or added if negative.
-
-    Outputs that are a stride apart use the same taps, so this is a plain convolution with a set of channels per phase.
-    """
-    rank, (group_outputs, inputs) = len(windows), weights.shape[-2:]
-    require(groups > 0 and dims.equal(inputs % groups, 0), "{0} channels do not make {1} groups", inputs, groups)
-    same_size(bias.size, group_outputs * groups, "the channels of the bias and of the weights")
-    for axis in reversed(range(rank)):
-        weights = _by_phase(weights, axis, windows[axis])
-    weights = reshape(weights, (*weights.shape[:-1], groups, inputs // groups))
-    last = weights.rank - 1
-    weights = transpose(weights, (*range(0, 2 * rank, 2), last, last - 1, *range(1, 2 * rank, 2), last - 2))
-    phases = weights.shape[rank + 1 :]
-    bias = reshape(broadcast_to(reshape(bias, (groups, *[1] * rank, group_outputs)), phases), [dims.product(phases)])
-
-    plain, crops = [], []
-    for length, window in zip(x.shape[1:-1], windows):
-        size = (length - 1) * window.stride + window.reach - window.before - window.after
-        require(dims.at_most(0, size), "the padding leaves an output size of {0}", size)
-        first, start = window.before // window.stride, window.before % window.stride
-        inner = Window(_taps(window), 1, window.dilation if window.stride == 1 else 1)
-        count = dims.ceiling_divide(start + size, window.stride)
-        plain.append(inner._replace(before=inner.reach - 1 - first, after=count + first - length))
-        crops.append((start, size))
-    y = convolve(x, reshape(weights, (*weights.shape[: rank + 1], bias.size)), bias, plain, groups)
-    batch, *counts = y.shape[:-1]
-    pairs = [axis for spatial in range(rank) for axis in (1 + spatial, rank + 2 + spatial)]
-    y = transpose(reshape(y, (batch, *counts, *phases)), (0, *pairs, rank + 1, 2 * rank + 2))
-    y = reshape(y, (batch, *(count * each.stride for count, each in zip(counts, windows)), groups * group_outputs))
-    for axis, (start, size) in enumerate(crops, 1):
-        y = slice_axis(y, axis, start, size)
-    return y

@@ -27,11 +27,17 @@ def swap_last_axes(x: Value) -> Value:
 
 
 def finishing_kernel(
-    name: str, x: Value, weights: Value, bias: Value, result: Type, parameters: Sequence[Dim | float] = ()
+    name: str,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    result: Type,
+    parameters: Sequence[Dim | float] = (),
+    adds: bool = True,
 ) -> Value:
     """Calls a kernel that follows kernels/products/epilogue.pxd, as yet with no addend or activation."""
     inputs = [x, weights, padded_to_panels(bias), constant(0, FLOAT32)]
-    return kernel(name, inputs, result, parameters, finishes=True)
+    return kernel(name, inputs, result, parameters, finishes=True, adds=adds)
 
 
 def suits_bfloats(x: Value) -> bool:

@@ -23,6 +23,7 @@ from bbrt.compiler.primitives.padding import pad, padded
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.reductions import reduce_mean, reduce_sum
 from bbrt.compiler.primitives.sizes import tensor_of
+from bbrt.compiler.primitives.transposed_convolution import convolve_transposed
 from bbrt.compiler.primitives.triangular import cholesky, solve_triangular
 from bbrt.compiler.primitives.views import along, broadcast_to, full, replaced, reshape, slice_axis, transpose
 from bbrt.compiler.primitives.windows import Window
@@ -153,7 +154,16 @@ def _dense(index: int, g: Value, y: Value, x: Value, weights: Value, bias: Value
 
 @rule(convolution.convolved)
 def _convolved(
-    index: int, g: Value, y: Value, x: Value, weights: Value, bias: Value, *, windows: Sequence[Window], groups: int
+    index: int,
+    g: Value,
+    y: Value,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    *,
+    windows: Sequence[Window],
+    groups: int,
+    **_: bool,
 ) -> Value:
     if index == 2:
         return g
@@ -163,7 +173,7 @@ def _convolved(
             for window, count, length in zip(windows, g.shape[1:], x.shape[1:])
         ]
         none = full(x.shape[-1:], 0, x.element)
-        return reshape(convolution.convolve_transposed(g, weights, none, cropped, groups), x.shape)
+        return reshape(convolve_transposed(g, weights, none, cropped, groups), x.shape)
     pixels, (inputs, outputs) = dims.product(g.shape[:-1]), weights.shape[-2:]
     taps = [reshape(tap, (*tap.shape[:-1], groups, inputs)) for tap in convolution.taps_of(x, windows)]
     patches = reshape(views.concatenate(*taps, axis=x.rank), (pixels, groups, len(taps) * inputs))

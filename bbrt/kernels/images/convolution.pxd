@@ -12,6 +12,7 @@ cdef struct Convolution:
     Py_ssize_t first_segment  # those before it, and after the last, see only padding
     Py_ssize_t segments
     Py_ssize_t group_columns  # 0 without groups
+    bint has_gaps             # in the weights, as gapped_tile.pyx explains
     uint32_t padding          # the bits that padding is filled with
 
 

@@ -7,7 +7,8 @@ from libc.string cimport memcpy
 
 from bbrt._kernels cimport register
 from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS
-from bbrt.kernels.products.epilogue cimport floats_variant, prepare_finish, run_blocks
+from bbrt.kernels.products.epilogue cimport prepare_finish, run_blocks
+from bbrt.kernels.products.gapped_tile cimport multiply_around_gaps
 from bbrt.kernels.base.kernel cimport Operand, borrow, ceiling_divide, last_size, mismatch
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, start_product
 from bbrt.kernels.images.windows cimport AXES, Axis, input_index, is_inside, reach_of, read_windows
@@ -68,20 +69,28 @@ cdef Failure prepare_segments(Call* call, Variant variant, uint32_t padding) noe
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
-    return prepare_windows(call, floats_variant(), 0)
+    """A further parameter, just after the windows', says whether the weights have gaps."""
+    cdef Convolution* plan = <Convolution*>call.plan
+    cdef Failure failure = prepare_windows(call, Variant(multiply_whole, 0, 1), 0)
+    if failure == NULL:
+        plan.has_gaps = call.parameters[ACTIVATION_PARAMETERS + plan.windows.parameters] != 0
+    return failure
 
 
 cdef Failure prepare_groups(Call* call) noexcept nogil:
-    """A further parameter, just after the windows', counts the groups. Each makes whole panels of the output."""
+    """One more parameter, after that, counts the groups. Each makes whole panels of the output."""
     cdef Convolution* plan = <Convolution*>call.plan
-    cdef Py_ssize_t groups, columns = last_size(call.outputs)
-    if not read_windows(&plan.windows, call) or call.parameter_count <= ACTIVATION_PARAMETERS + plan.windows.parameters:
+    cdef Py_ssize_t own, groups, columns = last_size(call.outputs)
+    if not read_windows(&plan.windows, call):
         return mismatch()
-    groups = call.parameters[ACTIVATION_PARAMETERS + plan.windows.parameters]
+    own = ACTIVATION_PARAMETERS + plan.windows.parameters
+    if call.parameter_count < own + 2:
+        return mismatch()
+    plan.has_gaps, groups = call.parameters[own] != 0, call.parameters[own + 1]
     if not 0 < groups <= columns or plan.windows.channels % groups or columns % (groups * PANEL):
         return mismatch()
     plan.windows.channels, plan.group_columns = plan.windows.channels // groups, columns // groups
-    return prepare_segments(call, Variant(multiply_groups, 0, 1), 0)
+    return prepare_segments(call, Variant(multiply_groups, 0, 2), 0)
 
 
 cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_t first, Py_ssize_t count,
@@ -149,6 +158,13 @@ cdef void point_at_windows(Product* product, const Call* call, Py_ssize_t first_
             output_line, planes = 0, planes + 1
 
 
+cdef void multiply_whole(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    if (<Convolution*>call.plan).has_gaps:
+        multiply_around_gaps(product)
+    else:
+        multiply(product)
+
+
 cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
     """The table of rows points at the first group's channels, and moves on from each group to the next."""
     cdef const Convolution* plan = <Convolution*>call.plan
@@ -165,7 +181,7 @@ cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_c
         part.panels = product.panels + column // PANEL * product.panel_stride
         part.bias, part.output = product.bias + column, product.output + column
         part.addend = product.addend + column if product.addend != NULL else NULL
-        multiply(&part)
+        multiply_whole(&part, call, first_column + column)
         column += part.columns
 
 

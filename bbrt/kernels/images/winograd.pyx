@@ -7,18 +7,19 @@ from libc.string cimport memset
 
 from bbrt._kernels cimport register
 from bbrt.kernels.images cimport convolution
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, activate
+from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.tensors.elementwise cimport Workspace, clear, run_chain_on_block
 from bbrt.kernels.products.epilogue cimport Finish, Stream
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide, floats
 from bbrt.kernels.base.simd cimport LANES, load, splat, store, vf
 from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
 from bbrt.kernels.base.prefetch cimport Upcoming, expect, forget, spread
-from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, reach_of, store_lanes
+from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, reach_of
+from bbrt.kernels.images.winograd_outputs cimport finish_tiles
 from bbrt.kernels.images.winograd_plan cimport (
     LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_tiles, prepare,
 )
-from bbrt.kernels.images.winograd_transforms cimport transform_filter, transform_input, transform_output
+from bbrt.kernels.images.winograd_transforms cimport transform_filter, transform_input
 
 
 cdef inline void find_pixels(const float** pixels, const Axis* axis, const float* line, Py_ssize_t first, int count,
@@ -175,57 +176,6 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
                     multiply(&product)
 
 
-cdef inline void finish_tile(const Winograd* plan, const Call* call, const Tile* tile, const float* products,
-                             Py_ssize_t column, Py_ssize_t columns, int outputs, bint square) noexcept nogil:
-    cdef const Finish* finish = &plan.direct.finish
-    cdef const Axis* axes = &plan.direct.windows.axes[1]
-    cdef Py_ssize_t first = (tile.image * axes[0].count + tile.at[0]) * axes[1].count + tile.at[1]
-    cdef Py_ssize_t down = plan.tilings[0].spacing * axes[1].count, spacing = plan.tilings[plan.along].spacing
-    cdef Py_ssize_t step = spacing if plan.along else down, left = axes[plan.along].count - tile.at[plan.along]
-    cdef Py_ssize_t vector, lanes, pixel, stride = plan.product_stride
-    cdef Py_ssize_t output_stride = finish.output_stride, addend_stride = finish.addend_stride
-    cdef float* output = <float*>call.outputs.data + column
-    cdef const float* addend = <const float*>call.operands[3].data + column
-    cdef const float* bias = <const float*>call.operands[2].data + column
-    cdef vf m[LINE]
-    cdef vf y[LINE]
-    cdef vf halfway[24]
-    cdef int i, j, points = 6 if square else LINE
-    for vector in range(ceiling_divide(columns, LANES)):
-        lanes = min(<Py_ssize_t>LANES, columns - vector * LANES)
-        for j in range(6 * square):
-            for i in range(6):
-                m[i] = load(products + (i * 6 + j) * stride + vector * LANES)
-            transform_output(halfway + j * 4, m, 4, 6)
-        for i in range(4 if square else 1):
-            if tile.at[0] + i * plan.tilings[0].spacing >= axes[0].count:
-                break
-            for j in range(points):
-                m[j] = halfway[j * 4 + i] if square else load(products + j * stride + vector * LANES)
-            transform_output(y, m, outputs, points)
-            pixel = first + i * down
-            for j in range(outputs):
-                y[j] += load(bias + vector * LANES)
-                if addend_stride >= 0 and j * spacing < left:
-                    y[j] += load_lanes(addend + (pixel + j * step) * addend_stride + vector * LANES, lanes)
-            activate(y, outputs, &finish.activation)
-            for j in range(outputs):
-                if j * spacing < left:
-                    store_lanes(output + (pixel + j * step) * output_stride + vector * LANES, y[j], lanes)
-
-
-cdef void finish_tiles(const Winograd* plan, const Call* call, const Block* block, Py_ssize_t column,
-                       Py_ssize_t columns) noexcept nogil:
-    cdef Py_ssize_t number
-    cdef int size
-    for number in range(block.count if plan.points == SQUARE else 0):
-        finish_tile(plan, call, &block.tiles[number], block.products + number * plan.columns, column, columns, 4, True)
-    for size in range(2, 6):
-        for number in range(block.count if plan.points == LINE and plan.size == size else 0):
-            finish_tile(plan, call, &block.tiles[number], block.products + number * plan.columns, column, columns,
-                        9 - size, False)
-
-
 cdef Failure run_epilogue(const Winograd* plan, const Call* call, Area area, Workspace* workspace, Py_ssize_t column,
                           Py_ssize_t columns) noexcept nogil:
     cdef Py_ssize_t line, width = plan.direct.windows.axes[2].count
@@ -276,6 +226,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     block.products = block.inputs + plan.points * plan.input_stride
     block.filters = block.products + plan.points * plan.product_stride
     block.zeros = <float*>memset(block.filters + LINE * filter_stride(plan), 0, plan.channels * sizeof(float))
+    block.windows = <const float**>(block.zeros + plan.channels)
     while begin < end and failure == NULL:
         number, first_task = begin // plan.block_tasks, begin % plan.block_tasks
         last_task = min(first_task + end - begin, plan.block_tasks)

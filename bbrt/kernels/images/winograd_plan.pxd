@@ -15,6 +15,7 @@ cdef enum:
     CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time
     SQUARE = 36
     LINE = 8
+    MAX_OUTPUTS = 16  # of a tile
 
 cdef struct Tiling:  # of one axis. A unit is `spacing` interleaved tiles of `outputs` outputs each.
     Py_ssize_t outputs
@@ -56,6 +57,7 @@ cdef struct Block:
     float* products  # [point, tile, column]
     float* filters   # [point, panel, channel of the chunk, PANEL]
     float* zeros
+    const float** windows  # [tap, output] of a tile that is summed directly
 
 
 cdef inline bint choose_tiling(Winograd* plan) noexcept nogil:
@@ -136,6 +138,7 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     plan.product_stride = (ceiling_divide(tiles * plan.columns, 16) | 1) * 16
     call.scratch_bytes = sizeof(float) * (plan.points * (plan.input_stride + plan.product_stride)
                                           + LINE * filter_stride(plan) + plan.channels)
+    call.scratch_bytes += sizeof(float*) * plan.direct.windows.taps * MAX_OUTPUTS
     plan.streams_weights = plan.segments == 1 and call.operands[1].size * 4 >= STREAMED_BYTES
     call.tasks = blocks * plan.block_tasks
     return NULL

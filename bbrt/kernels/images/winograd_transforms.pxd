@@ -65,3 +65,8 @@ cdef inline void transform_output(vf* y, const vf* m, int outputs, int points) n
             factor *= point_of(pair)
     y[0] += m[0]
     y[outputs - 1] += m[points - 1]
+
+
+cdef inline float gain_of(int point, int outputs) noexcept nogil:
+    """The most by which `transform_output` multiplies a point. Only those at 2 and -2 grow."""
+    return 1 << (outputs - 1) if point == 3 or point == 4 else 1

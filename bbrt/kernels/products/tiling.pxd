@@ -2,8 +2,8 @@
 from bbrt.kernels.products.activation cimport activate
 from bbrt.kernels.base.small_types cimport BFLOAT_PARTS, BYTE_PARTS, dot_bfloats, dot_bytes, dot_small_bytes
 from bbrt.kernels.base.simd cimport (
-    ACCUMULATORS, LANES, bits_of, from_bits, load, load_part, prefetch, splat, splat_integer, store, store_part,
-    to_floats, vf, vi,
+    ACCUMULATORS, LANES, bits_of, choose, from_bits, is_same, load, load_part, prefetch, splat, splat_integer, store,
+    store_part, to_floats, vf, vi,
 )
 from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, TILE_ROWS, Chunk, Product
 from bbrt.kernels.base.prefetch cimport fetch_lines
@@ -14,6 +14,7 @@ cdef enum:
 
 cdef enum Arithmetic:
     FLOATS
+    GAPPED_FLOATS
     BFLOATS
     BYTES  # from here on, sums are the bits of int32s
     SMALL_BYTES
@@ -27,6 +28,8 @@ cdef inline vf multiply_add(vf sums, const float* source, vf weights, int part, 
     cdef vi word = splat_integer((<const int*>source)[0])
     if arithmetic == FLOATS:
         return sums + splat(source[0]) * weights
+    if arithmetic == GAPPED_FLOATS:
+        return sums + choose(is_same(bits_of(weights), splat_integer(0)), splat(0), splat(source[0])) * weights
     if arithmetic == BFLOATS:
         return dot_bfloats(sums, word, bits_of(weights), part)
     if arithmetic == BYTES:

@@ -23,4 +23,4 @@ def fold_padding(node: Node) -> Value | None:
         if not all(isinstance(amount, int) and amount >= 0 for amount in (before, after, window.before, window.after)):
             return None  # what one side crops, the other's padding must not bring back
         windows[axis - 1] = window._replace(before=window.before + before, after=window.after + after)
-    return convolved(pad.inputs[0], *node.inputs[1:], windows=tuple(windows), groups=node.attributes["groups"])
+    return convolved(pad.inputs[0], *node.inputs[1:], **node.attributes | {"windows": tuple(windows)})

@@ -9,8 +9,9 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import fixed_size, require, same_shape
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Value
-from bbrt.compiler.primitives.convolution import convolve, convolve_transposed
+from bbrt.compiler.primitives.convolution import convolve
 from bbrt.compiler.primitives.elementwise import cast, widened
+from bbrt.compiler.primitives.transposed_convolution import convolve_transposed
 from bbrt.compiler.primitives.views import channels_first, channels_last, full, reshape, transpose
 from bbrt.compiler.primitives.windows import windows_of
 
