@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from bbrt.compiler.frontend.messages import AttributeProto, attribute_value
 from bbrt.compiler.frontend.ports import declared_sizes
 from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.frontend.schemas import schema_of
+from bbrt.compiler.frontend.schemas import OPSETS, schema_of
 from bbrt.compiler.ir.building import MAX_NESTING
 from bbrt.compiler.ir.elements import element_of
 from bbrt.compiler.ir.graph import Graph, Node, Operation, Type, Value
@@ -40,10 +39,26 @@ def _check_type(attribute: AttributeProto, operation: Operation, label: str) -> 
     """Whole numbers may stand for floats, as they do when a node is made in Python."""
     schema, found = schema_of(operation), attribute.type
     expected = schema.attribute_types.get(attribute.name, found) if schema else found
+    if found == expected != AttributeProto.UNDEFINED:
+        return
     widened = {AttributeProto.INT: AttributeProto.FLOAT, AttributeProto.INTS: AttributeProto.FLOATS}.get(found)
-    if found == AttributeProto.UNDEFINED or expected not in (found, widened):
+    if found == AttributeProto.UNDEFINED or expected != widened:
         wanted, given = (AttributeProto.AttributeType.Name(kind) for kind in (expected, found))
         raise ModelError(f"{label}: attribute {attribute.name!r} is {given}" + f", not {wanted}" * (wanted != given))
+
+
+class Scope(dict[str, Value]):
+    """The values of one graph by name, and behind them those of the graphs around it."""
+
+    def __init__(self, values: Mapping[str, Value] | None = None, outer: Scope | None = None) -> None:
+        super().__init__(values or {})
+        self.outer = outer
+        self.depth: int = 1 if outer is None else outer.depth + 1
+
+    def __missing__(self, name: str) -> Value:
+        if self.outer is None:
+            raise KeyError(name)
+        return self.outer[name]
 
 
 class Importer:
@@ -66,7 +81,7 @@ class Importer:
             raise ModelError(f"sparse tensor {sparse.values.name!r} is damaged: {error}") from None
         return array
 
-    def attribute(self, proto: AttributeProto, scope: ChainMap[str, Value]) -> Any:
+    def attribute(self, proto: AttributeProto, scope: Scope) -> Any:
         if proto.type == AttributeProto.GRAPH:
             body = self.graph(proto.g, scope)
             for value, port in [*zip(body.outputs, proto.g.output), *zip(body.inputs, proto.g.input)]:
@@ -81,41 +96,59 @@ class Importer:
         except ValueError as error:
             raise ModelError(f"attribute {proto.name!r} is damaged: {error}") from None
 
-    def node(self, proto: onnx.NodeProto, outputs: list[Value], scope: ChainMap[str, Value]) -> Node:
-        label = f"{proto.op_type} {self.prefix + (proto.name or next(iter(proto.output), ''))!r}"
-        if missing := [name for name in proto.input if name and name not in scope]:
-            raise ModelError(f"{label}: nothing defines its input {missing[0]!r}")
+    def node(self, proto: onnx.NodeProto, outputs: list[Value], scope: Scope) -> Node:
+        label = f"{proto.op_type} {self.prefix + (proto.name or (outputs[0].name if outputs else ''))!r}"
+        try:
+            inputs: list[Any] = [scope[name] if name else None for name in proto.input[:]]
+        except KeyError as error:
+            raise ModelError(f"{label}: nothing defines its input {error.args[0]!r}") from None
         domain = domain_of(proto.domain)
         operation = Operation(domain, proto.op_type, self.opsets.get(domain, 0), proto.overload)
         attributes = {}
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             if not attribute.ref_attr_name:
                 _check_type(attribute, operation, label)
                 attributes[attribute.name] = self.attribute(attribute, scope)
             elif attribute.ref_attr_name in self.bound:
                 attributes[attribute.name] = self.bound[attribute.ref_attr_name]
-        inputs: list[Any] = [scope[name] if name else None for name in proto.input]
         return Node(operation, inputs, outputs, attributes, (label,))
 
-    def body(self, protos: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: ChainMap[str, Value]) -> Graph:
-        if len(scope.maps) > MAX_NESTING:
-            raise ModelError(f"subgraphs are nested over {MAX_NESTING} deep")
-        results = [[Value(name=name) for name in proto.output] for proto in protos]
-        for value in (value for values in results for value in values if value.name):
-            if scope.maps[0].setdefault(value.name, value) is not value:
-                raise ModelError(f"the value {value.name!r} is defined twice")
-        nodes = [self.node(proto, values, scope) for proto, values in zip(protos, results)]
-        if missing := [name for name in outputs if name not in scope]:
-            raise ModelError(f"nothing defines the output {missing[0]!r}")
-        return Graph([], nodes, [scope[name] for name in outputs])
+    def tensor_in(self, proto: onnx.NodeProto) -> onnx.TensorProto | None:
+        """What a plain Constant holds. Half of an exporter's nodes can be these, and no pass need see them."""
+        if proto.op_type != "Constant" or proto.domain or not 0 < self.opsets.get("", 0) <= OPSETS[""]:
+            return None
+        if proto.input or len(proto.output) != 1 or len(proto.attribute) != 1:
+            return None
+        attribute = proto.attribute[0]
+        is_plain = attribute.name == "value" and attribute.type == AttributeProto.TENSOR and not attribute.ref_attr_name
+        return attribute.t if is_plain else None
 
-    def graph(self, proto: onnx.GraphProto, outer: ChainMap[str, Value]) -> Graph:
+    def body(self, protos: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: Scope) -> Graph:
+        if scope.depth > MAX_NESTING:
+            raise ModelError(f"subgraphs are nested over {MAX_NESTING} deep")
+        calls = []
+        for proto in protos:
+            if (tensor := self.tensor_in(proto)) is not None:
+                values = [_named_constant(self.source.array(tensor), proto.output[0])]
+            else:
+                values = [Value(name=name) for name in proto.output[:]]
+                calls.append((proto, values))
+            for value in values:
+                if value.name and scope.setdefault(value.name, value) is not value:
+                    raise ModelError(f"the value {value.name!r} is defined twice")
+        nodes = [self.node(proto, values, scope) for proto, values in calls]
+        try:
+            return Graph([], nodes, [scope[name] for name in outputs])
+        except KeyError as error:
+            raise ModelError(f"nothing defines the output {error.args[0]!r}") from None
+
+    def graph(self, proto: onnx.GraphProto, outer: Scope) -> Graph:
         """An input that has an initializer too holds it as its `constant`."""
         arrays = {tensor.name: self.source.array(tensor) for tensor in proto.initializer}
         arrays |= {sparse.values.name: self.dense(sparse) for sparse in proto.sparse_initializer}
         names = {name: _named_constant(array, name) for name, array in arrays.items()}
         inputs = [names.setdefault(name, Value(name=name)) for name in dict.fromkeys(port.name for port in proto.input)]
-        graph = self.body(proto.node, [port.name for port in proto.output], outer.new_child(names))
+        graph = self.body(proto.node, [port.name for port in proto.output], Scope(names, outer))
         graph.inputs = inputs
         return graph
 
@@ -123,17 +156,17 @@ class Importer:
         """The body of `function`, with the node's inputs and attributes put in."""
         if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             raise ModelError(f"{node.sources[0]}: it has more inputs or outputs than its function")
-        bound = {default.name: self.attribute(default, ChainMap()) for default in function.attribute_proto}
+        bound = {default.name: self.attribute(default, Scope()) for default in function.attribute_proto}
         prefix = node.sources[0].partition(" ")[2][1:-1] + "/"
         inner = Importer(
             self.source, {**self.opsets, **opsets_of(function.opset_import)}, bound | node.attributes, prefix
         )
         names: dict[str, Any] = dict.fromkeys(function.input) | dict(zip(function.input, node.inputs))
-        return inner.body(function.node, list(function.output), ChainMap(names))
+        return inner.body(function.node, list(function.output), Scope(names))
 
 
 def import_model(source: Source) -> tuple[Graph, Importer]:
     importer = Importer(source, opsets_of(source.proto.opset_import))
-    graph = importer.graph(source.proto.graph, ChainMap())
+    graph = importer.graph(source.proto.graph, Scope())
     graph.outputs = list(dict.fromkeys(graph.outputs))
     return graph, importer

@@ -7,6 +7,7 @@ external location "#N", which means block N.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -67,19 +68,20 @@ class Source:
     def array(self, tensor: TensorProto) -> np.ndarray:
         """A tensor's value, with narrow types at one element a byte. It may be a read-only, unaligned view."""
         try:
-            return self._elements(tensor).reshape(tuple(tensor.dims))
+            shape = tensor.dims[:]
+            return self._elements(tensor, shape).reshape(shape)
         except ValueError as error:
             raise ModelError(f"tensor {tensor.name!r} is damaged: {error}") from None
 
-    def _elements(self, tensor: TensorProto) -> np.ndarray:
-        element, shape = tensor.data_type, list(tensor.dims)
+    def _elements(self, tensor: TensorProto, shape: list[int]) -> np.ndarray:
+        element = tensor.data_type
         if not 0 < element < len(ELEMENT_NAMES):
             raise ModelError(f"tensor {tensor.name!r} has the unknown element type {element}")
         if len(shape) > MAX_RANK:
             raise ModelError(f"tensor {tensor.name!r} has {len(shape)} axes; the limit is {MAX_RANK}")
         if tensor.HasField("segment"):
             raise ModelError(f"tensor {tensor.name!r} is stored in segments, which is not supported")
-        if min(shape, default=0) < 0:
+        if shape and min(shape) < 0:
             raise ValueError(f"its shape is {shape}")
         if element == TensorProto.STRING:
             return np.array([text.decode() for text in tensor.string_data], object)
@@ -146,6 +148,8 @@ def _external_entries(tensor: TensorProto) -> dict[str, str]:
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    if position < len(data) and data[position] < 128:
+        return data[position], position + 1
     value = 0
     for count, byte in enumerate(data[position : position + 10]):
         value |= (byte & 127) << 7 * count
@@ -171,6 +175,11 @@ def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview | No
         if end > len(data):
             raise DecodeError(f"it is truncated or damaged: a field lacks its last {end - len(data):,} bytes")
         yield tag >> 3, data[start:end], data[position:end] if kind == _DELIMITED else None
+
+
+@functools.cache
+def _inner_messages(kind: Descriptor) -> dict[int, Descriptor]:
+    return {field.number: field.message_type for field in kind.fields if field.message_type}
 
 
 def _delimited(number: int, contents: bytes) -> bytes:
@@ -228,19 +237,19 @@ class _Reader:
             raise DecodeError(f"it is nested too deeply: the limit is {MAX_DEPTH} messages")
         pieces: list[bytes | memoryview] = []
         payloads = []
-        lists, known = _LISTS.get(kind, ()), kind.fields_by_number
+        lists, inner, is_tensor = _LISTS.get(kind, ()), _inner_messages(kind), kind is TensorProto.DESCRIPTOR
         for number, whole, contents in _fields(data):
             if number in lists:
                 return bytes(data)
-            if contents is None or number not in known:
+            if contents is None:
                 pieces.append(whole)
-            elif kind is TensorProto.DESCRIPTOR and number in _PLAIN_FIELDS:
+            elif is_tensor and number in _PLAIN_FIELDS:
                 payloads.append((number, contents))
-            elif known[number].message_type and (len(contents) >= SMALLEST_BLOCK or b"location" in bytes(contents)):
-                pieces.append(_delimited(number, self.lift(contents, known[number].message_type, depth + 1)))
+            elif number in inner and (len(contents) >= SMALLEST_BLOCK or b"location" in bytes(contents)):
+                pieces.append(_delimited(number, self.lift(contents, inner[number], depth + 1)))
             else:
                 pieces.append(whole)
-        if kind is not TensorProto.DESCRIPTOR:
+        if not is_tensor:
             return b"".join(pieces)
         tensor = _parse(TensorProto, b"".join(pieces))
         if tensor.data_location == TensorProto.EXTERNAL:

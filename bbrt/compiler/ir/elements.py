@@ -47,6 +47,7 @@ def itemsize(element: int) -> int:
     return 8 if element in (OBJECT, STRING) else dtype_of(element).itemsize
 
 
+@functools.cache
 def bit_width(element: int) -> int:
     """How many bits an element uses, which for the narrowest types is less than its byte."""
     digits = re.search(r"\d+", ELEMENT_NAMES[element])

@@ -30,7 +30,9 @@ def _permutation_of(value: Value) -> tuple[int, ...] | None:
 
 def _sink_transpose(node: Node) -> list[Value] | None:
     """The inputs with the most axes of more than one element vote on the layout."""
-    extents = {value: sum(size != 1 for size in value.shape) for value in node.inputs if value.constant is None}
+    if not any(map(_permutation_of, node.inputs)):
+        return None
+    extents = {value: value.rank - value.shape.count(1) for value in node.inputs if value.constant is None}
     most = max(extents.values(), default=0)
     votes = Counter(_permutation_of(value) for value, extent in extents.items() if extent == most)
     untransposed = votes.pop(None, 0)
@@ -46,7 +48,8 @@ def _sink_transpose(node: Node) -> list[Value] | None:
         attributes["axis"] = permutation[attributes["axis"]]
     if "axes" in attributes:
         attributes["axes"] = tuple(permutation[axis] for axis in attributes["axes"])
-    results = node.op(*(transpose(value, inverse(permutation)) for value in node.inputs), **attributes)
+    back = inverse(permutation)
+    results = node.op(*(transpose(value, back) for value in node.inputs), **attributes)
     return [transpose(result, permutation) for result in each_output(results)]
 
 
@@ -94,7 +97,9 @@ def _hoist_above_reshape(node: Node) -> Value | None:
 def _moves_for(node: Node) -> list[Rule]:
     if node.op is reshaped:
         return [_reshape_before_transpose]
-    return [_sink_transpose] * node.op.follows_layout + [_hoist_above_reshape] * (node.op is mapped)
+    if node.op is mapped:
+        return [_sink_transpose, _hoist_above_reshape]
+    return [_sink_transpose] if node.op.follows_layout else []
 
 
 def choose_layouts(graph: Graph) -> None:

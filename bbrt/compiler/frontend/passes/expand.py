@@ -17,8 +17,9 @@ def _is_hint(attribute: str) -> bool:
 
 def expand_node(node: Node) -> None:
     schema = schema_of(node.op)
-    given = {name: value for name, value in node.attributes.items() if not _is_hint(name)}
-    node.attributes = schema.defaults | given if schema else given
+    node.attributes = (schema.defaults if schema else {}) | node.attributes
+    for name in [*filter(_is_hint, node.attributes)]:
+        del node.attributes[name]
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
     operator = operator_of(node.op)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from bbrt.compiler.frontend.registry import operator_of
 from bbrt.compiler.frontend.schemas import has_function_body, is_known_opset, schema_of
@@ -32,15 +33,14 @@ def check_arity(node: Node) -> None:
         return
     if len(node.inputs) > len(operator.inputs) and not operator.takes_any_inputs:
         raise ModelError(f"it has {len(node.inputs)} inputs, and takes at most {len(operator.inputs)}")
-    given = {name for name, value in zip(operator.inputs, node.inputs) if value is not None} | node.attributes.keys()
-    if missing := operator.required - given:
+    if missing := operator.required.difference(compress(operator.inputs, node.inputs), node.attributes):
         raise ModelError(f"it lacks {', '.join(map(repr, sorted(missing)))}")
 
 
 def check_elements(operation: Operation, inputs: Sequence[Value | None]) -> None:
     """Inputs that share a type variable must have one element type."""
     schema = schema_of(operation)
-    if schema is None:
+    if schema is None or len(inputs) < 2:
         return
     variables = schema.type_variables
     if schema.is_variadic:
