@@ -2,7 +2,8 @@
 
 Every number that an instruction needs (offset, size, stride, parameter) is named by a *register*. Registers start as
 `Program.registers` gives them; the inputs' shapes set some, and `Program.steps` computes the rest. Memory is a set of
-numbered *regions*: the constants first, then inputs, outputs and scratch.
+numbered *regions*: the constants first, then inputs, outputs and scratch. A scratch region is either reserved for the
+whole run, or is on the heap: it has a *chunk* of one shared range, from an `allocate` to a `free`.
 
 An instruction is a run of words: its kernel, its counts of inputs, outputs and parameters, its operands, and each
 parameter's register (a float is the bits of a float64). An operand is a strided view: its element type, region, offset
@@ -10,15 +11,19 @@ in bytes, rank, sizes, and strides in elements. The offset, sizes and strides ar
 
 A kernel is named `family.kernel`. These names belong to the interpreter:
 
-    bind        first step, last step, then (region, bytes) pairs: starts a stretch, up to the next. If any size has
-                changed since it was last here, runs those steps, reserves those regions and prepares the stretch.
+    bind        first step, last step: starts a stretch, up to the next. If any size has changed since it was last here,
+                runs those steps and prepares the stretch. The first has (region, bytes) pairs too, which it reserves.
     require     condition, message, details...: fails at bind when the condition is zero. With an empty message it is
                 a guard: the model is then compiled for the sizes that it has met.
     read_sizes  one register per element of its int64 input: sets them from data.
     set_sizes   (register, value) pairs.
     jump        target. With a bool input, jumps only when that is false.
     loop        target. Inputs: limit, condition. Output: counter. Counts up, and jumps when the loop is over.
-    append      region. Inputs: item, index. Puts a dense item at that index of a region that grows to hold it.
+    allocate    bytes. Gives its output's region a chunk; one with that much keeps its contents. With an input, and
+                a condition after `bytes` that holds, the output's region borrows the input's chunk instead.
+    free        takes back the chunks of its inputs' regions.
+    move        bytes. Gives that much of the chunk that its input's region has to its output's region.
+    append      Inputs: item, index. Puts a dense item at that index of its output's region, whose chunk grows to fit.
     host        index into `Program.host_calls`: calls Python.
 """
 

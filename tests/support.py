@@ -91,4 +91,4 @@ def example(name):
 def kernels_of(compiled):
     """The kernel of each instruction that does work."""
     names = [line.split()[0] for line in compiled.program.listing]
-    return [name for name in names if name not in ("bind", "require")]
+    return [name for name in names if name not in ("bind", "require", "allocate", "free", "move")]

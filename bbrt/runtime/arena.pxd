@@ -3,27 +3,33 @@ from libc.stdint cimport int64_t
 
 from bbrt._kernels cimport Definition
 from bbrt.kernels.base.kernel cimport Call, Failure
+from bbrt.runtime.heap cimport Heap
 from bbrt.runtime.sizes cimport SizeStep
 
 
 cdef enum:  # the instructions that program.py describes, and any kernel
-    BIND, REQUIRE, READ_SIZES, SET_SIZES, JUMP, LOOP, APPEND, HOST, KERNEL
+    BIND, REQUIRE, READ_SIZES, SET_SIZES, JUMP, LOOP, ALLOCATE, FREE, MOVE, APPEND, HOST, KERNEL
 
 cdef struct Region:
     char* data
     Py_ssize_t size      # how many bytes operands may use
-    Py_ssize_t capacity  # how many the arena has allocated
+    Py_ssize_t capacity  # how many the arena has allocated, or has lent it for now
     bint is_scratch      # the others belong to the model or the caller
     bint is_writable
+    bint is_on_heap       # it has a chunk of the heap for part of a run, and `bind` does not reserve it
+    bint borrows         # that chunk is another region's
+    Py_ssize_t start     # of that chunk
 
 cdef struct Place:
     const int64_t* words  # the operand as it stands in the code
     Region* region
     Py_ssize_t offset
+    Py_ssize_t chunk_needed  # the bytes that a region on the heap must have when the operand is used
 
 cdef struct Instruction:
     int kind
     int threads
+    bint uses_heap
     const Definition* definition
     Place* places
     const int64_t* parameter_registers
@@ -41,6 +47,9 @@ cdef class Arena:
     cdef Region* regions
     cdef const SizeStep* steps
     cdef Region workspace
+    cdef Heap heap
+    cdef Region** heap_regions
+    cdef Py_ssize_t heap_region_count
     cdef int64_t version
     cdef int threads
     cdef readonly Py_ssize_t allocated
@@ -51,8 +60,10 @@ cdef class Arena:
     cdef void* allocate(self, Py_ssize_t size) except NULL
     cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
                            list kinds) except -1
+    cdef int find_heap_regions(self) except -1
     cdef Failure admit(self, double extra, Call* call) noexcept nogil
-    cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil
+    cdef Failure refuse(self, Py_ssize_t size, Call* call) noexcept nogil
+    cdef Failure grow(self, Region* region, Py_ssize_t size, Call* call) noexcept nogil
     cdef Failure prepare(self, Instruction* instruction) noexcept nogil
     cdef Failure bind(self, Py_ssize_t position) noexcept nogil
     cdef Failure bind_stretch(self, Py_ssize_t position) noexcept nogil

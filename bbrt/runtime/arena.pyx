@@ -1,17 +1,19 @@
 """One caller's copy of a program: its registers, scratch memory and bound plans.
 
-Nothing in a program is trusted. Decoding checks every index, and `bind` checks every operand against its region.
+Nothing in a program is trusted. Decoding checks every index, and `bind` checks every operand against its region;
+the interpreter checks those on the heap.
 """
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
-from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.mman cimport munmap
 from posix.stdlib cimport posix_memalign
 
 from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
 from bbrt.kernels.base.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
+from bbrt.runtime.heap cimport Hole, map_pages
 from bbrt.runtime.pool cimport MAX_THREADS, scratch_stride, threads_for
 from bbrt.runtime.sizes cimport ADD, BROADCAST, FLOOR_DIVIDE, MAX, MIN, MULTIPLY, SCALE, SELECT, SizeStep, evaluate
 
@@ -20,20 +22,9 @@ from bbrt.errors import ModelError
 cnp.import_array()
 
 BUILT_INS = {"bind": BIND, "require": REQUIRE, "read_sizes": READ_SIZES, "set_sizes": SET_SIZES, "jump": JUMP,
-             "loop": LOOP, "append": APPEND, "host": HOST}
+             "loop": LOOP, "allocate": ALLOCATE, "free": FREE, "move": MOVE, "append": APPEND, "host": HOST}
 STEP_OPERATIONS = {"add": ADD, "multiply": MULTIPLY, "floor_divide": FLOOR_DIVIDE, "min": MIN, "max": MAX,
                    "broadcast": BROADCAST, "select": SELECT, "scale": SCALE}
-
-
-cdef extern from "<sys/mman.h>" nogil:
-    """
-    #ifdef MADV_HUGEPAGE
-    #define PREFER_HUGE_PAGES(data, size) madvise(data, size, MADV_HUGEPAGE)
-    #else
-    #define PREFER_HUGE_PAGES(data, size)
-    #endif
-    """
-    void prefer_huge_pages "PREFER_HUGE_PAGES"(void* data, size_t size)
 
 
 cdef enum:
@@ -46,14 +37,12 @@ cdef char* acquire(Py_ssize_t size) noexcept nogil:
     cdef void* data = NULL
     if size < MAPPED_BYTES:
         return <char*>data if posix_memalign(&data, 64, size) == 0 else NULL
-    data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-    if data == MAP_FAILED:
-        return NULL
-    prefer_huge_pages(data, size)
-    return <char*>data
+    return map_pages(size)
 
 
 cdef void release(Region* region) noexcept nogil:
+    if region.is_on_heap:
+        return
     if region.capacity >= MAPPED_BYTES:
         munmap(region.data, region.capacity)
     elif region.capacity:
@@ -69,6 +58,11 @@ cdef inline int expect(bint condition, str what) except -1:
 
 cdef bint is_scalar(const Operand* operand, int type) noexcept nogil:
     return operand.type == type and operand.size == 1
+
+
+cdef bint names_region(const Instruction* instruction, int index) noexcept nogil:
+    """Whether an operand only stands for a region on the heap, and is neither read nor written as it is described."""
+    return instruction.kind in (ALLOCATE, FREE, MOVE) or instruction.kind == APPEND and index == 2
 
 
 @cython.final
@@ -113,12 +107,15 @@ cdef class Arena:
                                     code.size - position, kinds)
         expect(position == code.size and self.instruction_count > 0 and self.instructions[0].kind == BIND,
                "its length or its start is wrong")
+        self.find_heap_regions()
 
     def __dealloc__(self):
         cdef Py_ssize_t index
         for index in range(self.region_count):
             release(&self.regions[index])
         release(&self.workspace)
+        if self.heap.mapped:
+            munmap(self.heap.data, self.heap.mapped)
 
     cdef void* allocate(self, Py_ssize_t size) except NULL:
         """Zeroed memory that lives as long as the arena."""
@@ -178,6 +175,29 @@ cdef class Arena:
         call.plan, call.threads = memory, min(self.threads, <int>MAX_THREADS)
         return position + call.parameter_count
 
+    cdef int find_heap_regions(self) except -1:
+        """Marks the regions that instructions allocate, and the instructions that use them."""
+        cdef Instruction* instruction
+        cdef Region* region
+        cdef Py_ssize_t position
+        cdef int index
+        self.heap_regions = <Region**>self.allocate(self.region_count * sizeof(Region*))
+        for position in range(self.instruction_count):
+            instruction = &self.instructions[position]
+            for index in range(instruction.call.input_count + instruction.call.output_count):
+                region = instruction.places[index].region
+                if names_region(instruction, index) and not region.is_on_heap:
+                    expect(region.is_scratch, "it allocates memory that is not scratch")
+                    region.is_on_heap, region.size = True, LARGEST
+                    self.heap_regions[self.heap_region_count] = region
+                    self.heap_region_count += 1
+        self.heap.holes = <Hole*>self.allocate((self.heap_region_count + 1) * sizeof(Hole))  # one for `append`
+        for position in range(self.instruction_count):
+            instruction = &self.instructions[position]
+            for index in range(instruction.call.input_count + instruction.call.output_count):
+                instruction.uses_heap |= instruction.places[index].region.is_on_heap
+        return 0
+
     cdef Failure admit(self, double extra, Call* call) noexcept nogil:
         """Fails if the limit leaves no room for `extra` more bytes."""
         if self.allocated + extra <= self.max_memory:
@@ -186,7 +206,11 @@ cdef class Arena:
         return fail(call, "it needs {0} bytes of memory, over the limit of {1}",
                     <int64_t>min(self.allocated + extra, 9e18), self.max_memory)
 
-    cdef Failure grow(self, Region* region, Py_ssize_t size, bint keep, Call* call) noexcept nogil:
+    cdef Failure refuse(self, Py_ssize_t size, Call* call) noexcept nogil:
+        self.exhausted = True
+        return fail(call, "{0} bytes of memory could not be allocated", size, 0)
+
+    cdef Failure grow(self, Region* region, Py_ssize_t size, Call* call) noexcept nogil:
         """Makes a region hold `size` bytes. Regions never shrink, so plans that are already bound stay in bounds."""
         cdef Py_ssize_t previous = region.capacity
         cdef char* data
@@ -198,10 +222,7 @@ cdef class Arena:
             return failure
         data = acquire(size)
         if data == NULL:
-            self.exhausted = True
-            return fail(call, "{0} bytes of memory could not be allocated", size, 0)
-        if keep and previous:
-            memcpy(data, region.data, previous)
+            return self.refuse(size, call)
         release(region)
         region.data, region.capacity, region.size = data, size, max(size, region.size)
         self.allocated += size - previous
@@ -232,6 +253,8 @@ cdef class Arena:
                 return "an operand lies outside its memory"
             elif index >= inputs and operand.size > operand.span:
                 return "an output overlaps itself"
+            if place.region.is_on_heap and not names_region(instruction, index):
+                place.chunk_needed = place.offset + operand.span * operand.itemsize
         if kind == KERNEL:
             failure = prepare_call(instruction.definition, call)
             if failure != NULL:
@@ -262,10 +285,18 @@ cdef class Arena:
             if kind == LOOP:
                 valid = (valid and inputs == 2 and call.output_count == 1 and is_scalar(call.operands, INT64)
                          and is_scalar(call.outputs, INT64))
+        elif kind == ALLOCATE or kind == MOVE:
+            valid = (call.output_count == 1 and (inputs <= 1 and count == 1 + inputs if kind == ALLOCATE else
+                                                 inputs == count == 1)
+                     and (inputs == 0 or instruction.places[0].region != instruction.places[1].region))
+            if valid and not 0 <= parameters[0] < LARGEST:
+                return "a size is negative or too large"
+        elif kind == FREE:
+            valid = True
         elif kind == APPEND:
-            valid = (count == 1 and 0 <= parameters[0] < self.region_count and self.regions[parameters[0]].is_scratch
-                     and inputs == 2 and is_dense(call.operands) and is_scalar(&call.operands[1], INT64)
-                     and instruction.places.region != &self.regions[parameters[0]])
+            valid = (inputs == 2 and call.output_count == 1 and is_dense(call.operands)
+                     and is_scalar(&call.operands[1], INT64)
+                     and instruction.places[0].region != instruction.places[2].region)
         else:
             valid = count == 1
         return NULL if valid else mismatch()
@@ -278,7 +309,7 @@ cdef class Arena:
             self.instructions[position].version = self.version
             return NULL
         for index in range(self.region_count):  # forget what was asked for and not allocated
-            if self.regions[index].is_scratch:
+            if self.regions[index].is_scratch and not self.regions[index].is_on_heap:
                 self.regions[index].size = self.regions[index].capacity
         self.workspace.size = self.workspace.capacity
         self.version += 1
@@ -307,7 +338,7 @@ cdef class Arena:
             if not 0 <= number < self.region_count or not self.regions[number].is_writable:
                 return mismatch()
             region = &self.regions[number]
-            if not region.is_scratch and position != 0:  # the caller's outputs are sized once, before the run
+            if region.is_on_heap or position != 0:  # regions are sized once, before the run
                 return mismatch()
             size = max(registers[words[index + 1]], region.size if region.is_scratch else 0)
             if size < region.size:  # later stretches were checked against the old size
@@ -326,5 +357,5 @@ cdef class Arena:
         for index in range(2, call.parameter_count, 2):
             region = &self.regions[registers[words[index]]]
             if region.is_scratch and failure == NULL:
-                failure = self.grow(region, region.size, False, call)
-        return failure if failure != NULL else self.grow(&self.workspace, self.workspace.size, False, call)
+                failure = self.grow(region, region.size, call)
+        return failure if failure != NULL else self.grow(&self.workspace, self.workspace.size, call)

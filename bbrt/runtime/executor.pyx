@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, STRING, Failure
 from bbrt.runtime.arena cimport Arena, Region, set_register
 from bbrt.runtime.arrays cimport make_array
-from bbrt.runtime.interpreter cimport interpret, raise_failure
+from bbrt.runtime.interpreter cimport Tally, interpret, raise_failure
 from bbrt.runtime.pool cimport now
 
 import numpy as np
@@ -292,12 +292,9 @@ cdef class Executor:
 
     def measure(self, list values):
         """Runs once, and returns each instruction's nanoseconds, floating-point operations and bytes moved."""
-        cdef cnp.ndarray timings = np.zeros(len(self.program.sources), np.int64)
-        self.execute(list(values), None, None, <int64_t*>timings.data)
-        cdef Arena arena = self.take_arena()
-        self.idle.append(arena)
-        return [(int(timings[index]), arena.instructions[index].call.flops, arena.instructions[index].call.traffic)
-                for index in range(len(timings))]
+        cdef cnp.ndarray tallies = np.zeros((len(self.program.sources), sizeof(Tally) // sizeof(double)))
+        self.execute(list(values), None, None, <Tally*>tallies.data)
+        return tallies.tolist()
 
     cdef int link(self, Binding output, object extends) except -1:
         cdef Binding source
@@ -338,14 +335,14 @@ cdef class Executor:
             arguments().check_feed(self.program, feed)
         return values
 
-    cdef list execute(self, list values, dict out, object timeout, int64_t* timings):
+    cdef list execute(self, list values, dict out, object timeout, Tally* tallies):
         cdef Deadline deadline = timeout if timeout is None or type(timeout) is Deadline else Deadline(timeout)
         if self.is_outline or self.piecewise is not None and self.piecewise.takes(values):
             return self._run_piecewise(values, out, deadline, None)
         cdef Arena arena = self.take_arena()
         cdef bint is_fresh = arena.allocated == 0
         try:
-            return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, timings)
+            return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, tallies)
         except GuardFailed as failed:
             return self._run_piecewise(values, out, deadline, failed)
         except RunError:
@@ -356,7 +353,7 @@ cdef class Executor:
                 self.idle.append(arena)
         arena = None  # what other shapes left behind may be all that stood in the way
         self.idle = [Arena(self.program, self.threads, self.max_memory)]
-        return self.execute(values, out, deadline, timings)
+        return self.execute(values, out, deadline, tallies)
 
     cdef int separate(self, list values, dict out) except -1:
         """Copies the inputs that the arrays in `out` would overwrite before they are read."""
@@ -410,7 +407,7 @@ cdef class Executor:
                     values[binding.extended], moved = growing.moved(needed), True
         return moved
 
-    cdef list execute_on(self, Arena arena, list values, dict out, const int64_t* deadline, int64_t* timings):
+    cdef list execute_on(self, Arena arena, list values, dict out, const int64_t* deadline, Tally* tallies):
         cdef object host = None
         cdef list results = []
         cdef Binding binding
@@ -443,7 +440,7 @@ cdef class Executor:
             else:
                 array = binding.make_output(arena, None if out is None else out.get(binding.name))
                 results.append(binding.attach_output(arena, array))
-        interpret(arena, host, deadline, timings)
+        interpret(arena, host, deadline, tallies)
         if is_limited:
             self.admit_outputs(arena, True)
         for index in range(len(results)):

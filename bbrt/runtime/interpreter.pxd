@@ -4,5 +4,11 @@ from bbrt.kernels.base.kernel cimport Failure
 from bbrt.runtime.arena cimport Arena
 
 
-cdef int interpret(Arena arena, object host, const int64_t* deadline, int64_t* timings) except -1
+cdef struct Tally:
+    double nanoseconds
+    double flops
+    double traffic
+
+
+cdef int interpret(Arena arena, object host, const int64_t* deadline, Tally* tallies) except -1
 cdef int raise_failure(Arena arena, Failure failure, object error_type) except -1

@@ -3,13 +3,14 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memcpy
 
-from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, Call, Failure, Operand, mismatch
+from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, Call, Failure, Operand
 from bbrt.runtime.arena cimport (
-    APPEND, BIND, HOST, JUMP, KERNEL, LOOP, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction, Region, set_register,
+    ALLOCATE, APPEND, BIND, FREE, HOST, JUMP, KERNEL, LOOP, MOVE, READ_SIZES, REQUIRE, SET_SIZES, Arena, Instruction,
+    Region, set_register,
 )
 from bbrt.runtime.arrays cimport make_array
+from bbrt.runtime.allocation cimport allocate, append, free_all, free_chunk, holds_operands, move
 from bbrt.runtime.pool cimport dispatch, now
 
 from bbrt.errors import Error, GuardFailed, RunError, Timeout
@@ -34,25 +35,9 @@ cdef struct Walk:
     Py_ssize_t position
     Py_ssize_t task          # the first that is left of a sliced instruction
     const int64_t* deadline  # which another thread may bring forward
-    int64_t* timings         # or NULL
+    Tally* tallies           # or NULL
     PyThreadState* released
     Failure failure
-
-
-cdef Failure append(Arena arena, Call* call) noexcept nogil:
-    cdef Region* region = &arena.regions[call.parameters[0]]
-    cdef Py_ssize_t size = call.operands.size * call.operands.itemsize
-    cdef int64_t index = (<int64_t*>call.operands[1].data)[0]
-    cdef Failure failure = NULL
-    if size == 0:
-        return NULL
-    if not 0 <= index <= region.capacity // size:
-        return mismatch()
-    if (index + 1) * size > region.capacity:
-        failure = arena.grow(region, 2 * index * size + size, True, call)
-    if failure == NULL:
-        memcpy(region.data + index * size, call.operands.data, size)
-    return failure
 
 
 cdef inline Failure run_slice(Instruction* instruction, Walk* state, char* scratch) noexcept nogil:
@@ -86,8 +71,11 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
                 break
             started = started or time
             next_look = work + CLOCK_NANOSECONDS
-        if state.timings != NULL:
+        if state.tallies != NULL:
             time = now()
+        if instruction.uses_heap and not holds_operands(instruction):
+            arena.failed, state.failure = position, "an operand lies outside its memory"
+            return False
         if instruction.kind != BIND:
             for index in range(call.input_count + call.output_count):
                 call.operands[index].data = instruction.places[index].region.data + instruction.places[index].offset
@@ -113,15 +101,25 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
             counter[0] += 1
             if counter[0] >= (<int64_t*>call.operands.data)[0] or not (<uint8_t*>call.operands[1].data)[0]:
                 next = call.parameters[0]
+        elif instruction.kind == ALLOCATE:
+            state.failure = allocate(arena, instruction)
+        elif instruction.kind == FREE:
+            for index in range(call.input_count):
+                free_chunk(arena, instruction.places[index].region)
+        elif instruction.kind == MOVE:
+            move(arena, instruction)
         elif instruction.kind == APPEND:
-            state.failure = append(arena, call)
+            state.failure = append(arena, instruction)
         elif instruction.kind == HOST:
             break
         if state.failure != NULL:
             arena.failed = position
             return False
-        if state.timings != NULL:
-            state.timings[position] += now() - time
+        if state.tallies != NULL:
+            state.tallies[position].nanoseconds += now() - time
+            if state.task == 0:
+                state.tallies[position].flops += call.flops
+                state.tallies[position].traffic += call.traffic
         position = next
     state.position = position
     return position == arena.instruction_count
@@ -189,11 +187,12 @@ cdef int raise_failure(Arena arena, Failure failure, object error_type) except -
     raise error_type(f"{program.sources[arena.failed] or 'the run'}: {message}")
 
 
-cdef int interpret(Arena arena, object host, const int64_t* deadline, int64_t* timings) except -1:
-    """Runs a program whose first stretch is bound. `timings`, if given, gains each instruction's nanoseconds."""
-    cdef Walk state = Walk(1, 0, deadline, timings, NULL, NULL)
+cdef int interpret(Arena arena, object host, const int64_t* deadline, Tally* tallies) except -1:
+    """Runs a program whose first stretch is bound. Each instruction adds to its entry of `tallies`, if given."""
+    cdef Walk state = Walk(1, 0, deadline, tallies, NULL, NULL)
     cdef bint finished
     cdef int64_t started
+    free_all(arena)
     while True:
         finished = walk(arena, &state)
         if state.released != NULL:
@@ -210,6 +209,6 @@ cdef int interpret(Arena arena, object host, const int64_t* deadline, int64_t* t
             raise Timeout(f"the run {cause} at {arena.program.sources[state.position] or 'a jump'}")
         if arena.instructions[state.position].kind == HOST:
             call_host(arena, host, state.position)
-            if timings != NULL:
-                timings[state.position] += now() - started
+            if tallies != NULL:
+                tallies[state.position].nanoseconds += now() - started
             state.position += 1

@@ -25,9 +25,9 @@ class Timing(NamedTuple):
 
 
 class Profile:
-    """Timings by instruction and by kernel. In a loop, time adds up over iterations and the work is that of one."""
+    """Timings by instruction and by kernel. In a loop, time and work add up over the iterations."""
 
-    def __init__(self, program: Program, runs: list[list[tuple[int, float, float]]]) -> None:
+    def __init__(self, program: Program, runs: list[list[list[float]]]) -> None:
         medians = np.median(np.array(runs), axis=0).tolist()
         self.instructions = [
             Timing(line, source, nanoseconds / 1000, flops, moved)

@@ -2,76 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Dim, Symbol
-from bbrt.compiler.ir.elements import itemsize
+from bbrt.compiler.ir.elements import UINT8, itemsize
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.schedule.buffers import Buffer, Storage
 from bbrt.compiler.schedule.strides import View, dense_strides
 
-
-@dataclass(eq=False)
-class Buffer:
-    """Memory for values. Pooled buffers share their home's region, and every other has a region to itself."""
-
-    size: Dim = 0  # in bytes
-    pooled: bool = True
-    constant: np.ndarray | None = None
-    home: Stretch | None = None  # whose `bind` reserves it
-    first: int = -1  # the actions between which it is alive
-    last: int = -1
-    alias: Buffer | None = None  # the dead buffer whose place it takes
-    below: list[Buffer] = field(default_factory=list)  # it starts where the last of these ends
+COPY = "movement.copy"
+DECLARE = ""  # no instruction: it begins its inputs' lives, ahead of the arms or the loop that write them
 
 
-@dataclass(eq=False)
-class Action:
-    """An instruction. A parameter is a size, or stands for a number: a Symbol for its register, a Stretch for its
-    position, a Buffer for its region, a str for a message and a HostCall for its index.
-    """
-
-    kernel: str  # or "" for one that only keeps its inputs alive
-    inputs: Sequence[View] = ()
-    outputs: Sequence[View] = ()
-    parameters: Sequence[Any] = ()
-    sources: tuple[str, ...] = ()
-    note: str = ""
-    overwritable: Sequence[int] = ()  # inputs that the output may take the place of
-
-
-@dataclass(eq=False)
 class HostCall:
-    name: str
-    keywords: dict[str, Any]
+    def __init__(self, name: str, keywords: dict[str, object]) -> None:
+        self.name, self.keywords = name, keywords
 
 
-@dataclass(eq=False)
+class Action:
+    """An instruction. `overwritable` numbers the inputs that its output may take the place of."""
+
+    __slots__ = ("inputs", "kernel", "note", "outputs", "overwritable", "parameters", "sources")
+
+    def __init__(
+        self,
+        kernel: str,
+        inputs: Sequence[View] = (),
+        outputs: Sequence[View] = (),
+        parameters: Sequence[Parameter] = (),
+        sources: tuple[str, ...] = (),
+        note: str = "",
+        overwritable: Sequence[int] = (),
+    ) -> None:
+        self.kernel, self.inputs, self.outputs, self.parameters = kernel, inputs, outputs, parameters
+        self.sources, self.note, self.overwritable = sources, note, overwritable
+
+
 class Scope:
     """The main graph, an arm or a loop. Each of its stretches runs after the one before, unless the run fails."""
 
-    outer: Scope | None
-    stretches: list[Stretch] = field(default_factory=list)
+    def __init__(self, outer: Scope | None = None, after: Stretch | None = None, repeats: bool = False) -> None:
+        self.outer, self.repeats = outer, repeats
+        self.after = after  # where every path out of its branch or loop comes to
+        self.stretches: list[Stretch] = []
+
+    def outwards(self) -> Iterator[Scope]:
+        """Itself, and then the scopes around it."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer
 
 
-@dataclass(eq=False)
+class Stack:
+    """Buffers that share one region, each starting where the last of those below it ends."""
+
+    def __init__(self, below: dict[Buffer, list[Buffer]], typical_size: int) -> None:
+        self.below = below  # each buffer comes after those below it
+        self.typical_size = typical_size
+        self.whole = Buffer()
+
+
 class Stretch:
     """Instructions that are bound together, because no size changes among them."""
 
-    scope: Scope
-    number: int = -1
-    requirements: dict[Dim, Action] = field(default_factory=dict)  # by condition
-    actions: list[Action] = field(default_factory=list)
-    reserved: list[tuple[Buffer, Dim]] = field(default_factory=list)  # unpooled buffers, and their bytes
-    pool: list[Buffer] = field(default_factory=list)  # each after those below it
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.number = scope, -1
+        self.requirements: dict[Dim, Action] = {}  # by condition
+        self.actions: list[Action] = []
+        self.stacks: list[Stack] = []  # whose offsets its `bind` works out
 
 
-@dataclass
-class Extension:
+# A size, or what stands for a number: a Symbol for its register, a Stretch for its position, a Stack for its bytes, a
+# str for a message and a HostCall for its index.
+Parameter: TypeAlias = Dim | Symbol | Stretch | Stack | str | HostCall
+
+
+class Extension(NamedTuple):
     """An output that is an input with more appended along an axis."""
 
     input: int
@@ -80,17 +89,37 @@ class Extension:
     capacity: Symbol
 
 
-@dataclass
-class Schedule:
+class Schedule(NamedTuple):
     stretches: list[Stretch]
     inputs: list[View]
     outputs: list[View]
-    containers: list[Any]  # of the outputs
-    extensions: Sequence[Extension] = ()
+    containers: list[object]  # of the outputs
+    extensions: Sequence[Extension]
+    reserved: list[Stack]  # the scratch that lasts the whole run, once memory is planned
 
 
-def dense_view(value: Value | Type | View, pooled: bool = True) -> View:
+def bytes_of(value: Value | Type | View) -> Dim:
+    return dims.product(value.shape) * itemsize(value.element)
+
+
+def dense_view(value: Value | Type | View, storage: Storage = Storage.SCRATCH) -> View:
     """A new buffer for something of this type."""
     shape = tuple(value.shape)
-    buffer = Buffer(dims.product(shape) * itemsize(value.element), pooled)
-    return View(buffer, value.element, shape, dense_strides(shape))
+    return View(Buffer(bytes_of(value), storage), value.element, shape, dense_strides(shape))
+
+
+def view_with_room(value: Value, axis: int, capacity: Dim, start: Dim, storage: Storage) -> View:
+    """A new buffer that is `capacity` long on one axis, in which the value lies from `start`."""
+    shape = list(value.shape)
+    shape[axis] = capacity
+    return dense_view(Type(value.element, shape), storage).sliced(axis, start, value.shape[axis])
+
+
+def region_of(buffer: Buffer) -> View:
+    """An operand that only names a region."""
+    return View(buffer, UINT8, (), ())
+
+
+def move(source: Buffer, target: Buffer, size: Dim, sources: tuple[str, ...]) -> Action:
+    """Hands a buffer's memory to another, in place of a copy."""
+    return Action("move", [region_of(source)], [region_of(target)], [size], sources, f"{size} bytes")

@@ -10,9 +10,10 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import made_by
 from bbrt.compiler.ir.dims import Symbol
 from bbrt.compiler.ir.elements import OBJECT, STRING
-from bbrt.compiler.ir.graph import Graph, Type, Value
-from bbrt.compiler.primitives.views import concatenate, inverse, replaced, transposed
-from bbrt.compiler.schedule.actions import Extension, dense_view
+from bbrt.compiler.ir.graph import Graph, Value
+from bbrt.compiler.primitives.views import concatenate, inverse, transposed
+from bbrt.compiler.schedule.actions import Extension, view_with_room
+from bbrt.compiler.schedule.buffers import Storage
 from bbrt.compiler.schedule.strides import View
 
 
@@ -37,7 +38,6 @@ def find_extensions(graph: Graph) -> list[Extension]:
     return extensions
 
 
-def view_with_room(value: Value, extension: Extension) -> View:
-    axis, length = extension.axis, value.shape[extension.axis]
-    shape = replaced(value.shape, axis, dims.maximum(length, extension.capacity.size))
-    return dense_view(Type(value.element, shape), pooled=False).sliced(axis, 0, length)
+def view_of_cache(value: Value, extension: Extension) -> View:
+    capacity = dims.maximum(value.shape[extension.axis], extension.capacity.size)
+    return view_with_room(value, extension.axis, capacity, 0, Storage.GIVEN)

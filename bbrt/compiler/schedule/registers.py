@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections import ChainMap
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Atom, Dim, Symbol
 from bbrt.errors import ModelError
 from bbrt.program import STEP_OPERATIONS
 
-_FOLDED: dict[str, Any] = {"add": operator.add, "multiply": operator.mul, "max": max}
+_FOLDED: dict[str, Callable[[int, int], int]] = {"add": operator.add, "multiply": operator.mul, "max": max}
 
 
 class Registers:

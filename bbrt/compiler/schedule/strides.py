@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Shape, Type
-
-if TYPE_CHECKING:
-    from bbrt.compiler.schedule.actions import Buffer
+from bbrt.compiler.schedule.buffers import Buffer
 
 Group = tuple[list[int], list[int]]
 
@@ -39,7 +37,9 @@ def axis_groups(old: Shape, new: Shape) -> list[Group]:
         counts = [each.index(common) + 1 for each in totals]
         groups.append((waiting[0][: counts[0]], waiting[1][: counts[1]]))
         waiting = [axes[count:] for axes, count in zip(waiting, counts)]
-    return groups + [(waiting[0], waiting[1])] * bool(waiting[0] or waiting[1])
+    if waiting[0] or waiting[1]:
+        groups.append((waiting[0], waiting[1]))
+    return groups
 
 
 class View(NamedTuple):
