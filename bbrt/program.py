@@ -27,6 +27,7 @@ A kernel is named `family.kernel`. These names belong to the interpreter:
     host        index into `Program.host_calls`: calls Python.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ ANY_RANK = ("...",)  # the shape of a port whose rank is not known
 MAX_AXIS = 2**31 - 1
 
 
+@functools.cache
 def dtype_of(element: int) -> np.dtype:
     if element in (OBJECT, STRING):
         return np.dtype(object)

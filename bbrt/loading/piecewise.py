@@ -134,7 +134,7 @@ class Piecewise:
                 results[index] = _written(port, results[index], out[port.name])
         return results
 
-    def measure(self, values: list[Any], repeats: int) -> tuple[Program, list[list[tuple[int, float, float]]]]:
+    def measure(self, values: list[Any], repeats: int) -> tuple[Program, list[list[list[float]]]]:
         """The pieces that a call runs, as one listing, and what `Executor.measure` gives for each repeat."""
         log: list[tuple[Executor, list[Any]]] = []
         self.execute(values, None, None, log)

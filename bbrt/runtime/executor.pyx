@@ -11,6 +11,7 @@ from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, STRING, Failure
 from bbrt.runtime.arena cimport Arena, Region, set_register
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.interpreter cimport Tally, interpret, raise_failure
+from bbrt.runtime.mapping cimport Pages, pages_of
 from bbrt.runtime.pool cimport now
 
 import numpy as np
@@ -214,11 +215,13 @@ cdef class Executor:
     cdef frozenset frozen
     cdef readonly object hosting  # None unless runs need Python objects
     cdef bint has_extensions, is_outline
+    cdef Pages pages  # the mapped file that holds the weights, if one does
     cdef public object piecewise  # what runs the calls that the program cannot, once there has been one
 
     def __init__(self, program, int threads, max_memory=None):
         cdef Binding binding
         self.program, self.threads = program, threads
+        self.pages = pages_of(program.constants[0]) if program.constants else None
         self.max_memory = PY_SSIZE_T_MAX if max_memory is None else max_memory
         try:
             self.is_outline = program.is_outline
@@ -441,6 +444,8 @@ cdef class Executor:
                 array = binding.make_output(arena, None if out is None else out.get(binding.name))
                 results.append(binding.attach_output(arena, array))
         interpret(arena, host, deadline, tallies)
+        if self.pages is not None:
+            self.pages.check()
         if is_limited:
             self.admit_outputs(arena, True)
         for index in range(len(results)):

@@ -199,6 +199,7 @@ def test_a_process_that_was_too_late_to_copy_says_so(saved, leases, monkeypatch)
         fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         os.truncate(sys.argv[1], 0)
         signal.raise_signal(number)
+        pytest.raises(bbrt.ModelError, model, [199_999]).match("was overwritten .* load it again")
         pytest.raises(bbrt.ModelError, model.save, sys.argv[1]).match("damaged")
     """
     assert run_python(code, saved) == ""

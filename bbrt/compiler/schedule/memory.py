@@ -135,7 +135,8 @@ def _add_allocations(timeline: Timeline, stacks: Mapping[Buffer, Stack]) -> None
             owner = view.buffer.stack or view.buffer
             if owner not in timeline.lives or action.kernel == "append":
                 continue
-            if owner.storage is Storage.VARIABLE or allocated_in.get(owner) not in stretch.scope.outwards():
+            is_allocated = owner in allocated_in and allocated_in[owner] in stretch.scope.outwards()
+            if owner.storage is Storage.VARIABLE or not is_allocated:
                 allocated_in[owner] = stretch.scope
                 if action.kernel != "move":
                     stretch.actions.append(_allocation(view, owner, stacks, action.sources))
