@@ -23,6 +23,8 @@ HOST_CASES = {
     "on strings and complex numbers": "NonZero",
     "when it adds or multiplies complex numbers": "ScatterElements ScatterND",
     "on optionals": "OptionalGetElement OptionalHasElement",
+    "once a call, with a seed": "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform "
+    "RandomUniformLike",
     "when it is bound to a Python function": "Slot",
     "when the rank of a model's output depends on it": "If",
     "unless the signal is real, and its frames have a fixed step and a fixed length of up to 64": "STFT",

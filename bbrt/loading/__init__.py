@@ -32,7 +32,9 @@ def load(
 
     A .bbrt is used as it is, and an ONNX path is compiled once and then found in the cache. `compile` has the options.
     """
-    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=True)
+    return open_model(
+        source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=True
+    )
 
 
 def compile(
@@ -53,7 +55,9 @@ def compile(
     `max_memory` limits the bytes that one call may allocate. `optimize=False` leaves out the optional rewrites.
     `bind` fills each slot, by name, with a module, an ONNX model or a Python function.
     """
-    return _open(source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=False)
+    return open_model(
+        source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=False
+    )
 
 
 def verify(source: Any) -> bool:
@@ -80,7 +84,7 @@ def _open_file(source: Any, may_cache: bool) -> File | None:
     return None
 
 
-def _open(
+def open_model(
     source: Any, given: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, reuse: bool
 ) -> Model:
     if not isinstance(bind := {} if bind is None else bind, Mapping):

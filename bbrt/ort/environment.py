@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import operator
 from typing import Any
 
 import bbrt
@@ -39,9 +40,9 @@ def has_collective_ops() -> bool:
 
 
 def set_seed(seed: int) -> None:
-    """Makes the random operators of later sessions repeatable."""
+    """Each later session draws the sequence that this seed starts, in the operators that have no seed of their own."""
     global session_seed
-    session_seed = seed
+    session_seed = operator.index(seed) % 2**63
 
 
 def set_default_logger_severity(severity: int) -> None:

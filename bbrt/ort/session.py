@@ -10,13 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import bbrt
+import bbrt.ort.environment as environment
 from bbrt.errors import UnreadableModel
-from bbrt.ort import environment
+from bbrt.loading import open_model
 from bbrt.ort.binding import IOBinding, OrtValue
 from bbrt.ort.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from bbrt.ort.descriptions import ModelMetadata, NodeArg, describe_model, describe_ports
 from bbrt.ort.environment import PROVIDER
 from bbrt.ort.options import RunOptions, SessionOptions
+from bbrt.runtime.options import compiler_options
 
 Names = Sequence[str] | None
 SHRINK_KEY = "memory.enable_memory_arena_shrinkage"
@@ -41,7 +43,8 @@ def _check_providers(providers: Any, provider_options: Any) -> None:
 def _load(source: str | bytes, options: SessionOptions, shapes: Any = None) -> bbrt.Model:
     threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
     try:
-        return bbrt.load(source, shapes=shapes, threads=threads, seed=environment.session_seed)
+        given = compiler_options(shapes, None, None, None, sequence_seed=environment.session_seed)
+        return open_model(source, given, threads, max_memory=None, bind=None, reuse=True)
     except UnreadableModel as error:
         raise InvalidProtobuf(str(error)) from error
     except bbrt.ModelError as error:

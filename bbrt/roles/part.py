@@ -87,7 +87,8 @@ class Part:
             fillings = {name: bind[name] for name in self.plan.triggers[number].slots}
             if not all(map(callable, fillings.values())):  # an ONNX model has to be compiled in
                 models[number] = compile(self._files[number], bind=fillings, threads=threads, max_memory=max_memory)
-            elif fillings or (threads, max_memory) != (None, None):
+            elif fillings or shared.hosting or (threads, max_memory) != (None, None):
+                # Hosting holds what is a node's own: its fillings, and its place in a seed's sequence.
                 count = shared.threads if threads is None else threads
                 models[number] = shared.with_settings(count, max_memory, fillings)
         return models

@@ -63,3 +63,14 @@ def test_the_manual_runs(tmp_path, monkeypatch):
         if "bbrt.ray" not in code:
             exec(code, names)
     np.testing.assert_allclose(names["simulation"].nodes["server"].state["w"], [1, -2], atol=1e-3)
+
+
+def test_each_node_starts_a_seeds_sequence_afresh():
+    def program():
+        with a:
+            return bbrt.interval() + bbrt.op.RandomUniform(shape=[], seed=1.0)
+
+    parts = parts_of(program)
+    first, second = ([output.value % 1 for output in bbrt.Simulation.of(parts).run(3)] for _ in range(2))
+    assert first == second
+    assert len(set(first)) == 3

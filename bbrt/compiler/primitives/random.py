@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import builder, options, primitive
+from bbrt.compiler.ir.building import builder, building, options, primitive
 from bbrt.compiler.ir.checks import require
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS, INT64, computed
 from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.primitives.kernels import host, kernel
 from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.kernels.tensors.random import DISTRIBUTIONS
 
@@ -22,19 +22,32 @@ def derive_key(key: Value, number: Value) -> Value:
     return kernel("random.derive_key", KEY, key=key, number=number)
 
 
+def _key_offset() -> Value:
+    """Found once at the start of a run, so that a body which a gradient runs again draws the same numbers again."""
+    compilation = builder().compilation
+    if "key offset" not in compilation.memory:
+        with building(compilation) as start:
+            compilation.memory["key offset"] = host("random.key_offset", [], KEY)
+        builder().outermost.nodes[:0] = start.nodes
+    return compilation.memory["key offset"]
+
+
 def operator_key(seed: float | None) -> Value:
     """The key of one random operator: from its own seed, else from the model's, else new each time that it runs.
 
-    A seeded operator repeats its numbers on each call, but not on each trip of a loop around it.
+    A seeded key differs on each trip of a loop around it, and on each call unless the model has the option `seed`.
     """
-    model_seed = options().seed
+    compilation, repeats = builder().compilation, options().seed is not None
+    model_seed = options().seed if repeats else options().sequence_seed
     if seed is not None:
         key = tensor_of(dims.float_bits(seed) if isinstance(seed, float) else seed)
     elif model_seed is not None:
-        number = next(builder().compilation.memory.setdefault("random operators", itertools.count()))
+        number = next(compilation.memory.setdefault("random operators", itertools.count()))
         key = derive_key(tensor_of(int(model_seed)), tensor_of(number))
     else:
         return kernel("random.fresh_key", KEY)
+    if not repeats or compilation.example is not None:  # a piece may run many times in one call
+        key += _key_offset()
     for counter in builder().counters:
         key = derive_key(key, counter)
     return key

@@ -1,10 +1,14 @@
 import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
-from support import normal, parse, single
+from support import normal, parse, single, with_constants
 
 import bbrt
+import bbrt.ort
 
 TWO_DRAWS = "() => (a, b) { a = RandomNormal<shape = [50000]>() b = RandomNormal<shape = [50000]>() }"
 
@@ -47,6 +51,102 @@ def test_a_seed_repeats_whatever_the_threads_or_the_optimiser():
 def test_an_operator_keeps_its_own_seed():
     model, _ = single("RandomUniform", [], shape=[9], seed=3.0)
     np.testing.assert_array_equal(bbrt.compile(model)(), bbrt.compile(model, seed=5)())
+
+
+def calls(run, count=3):
+    return [np.asarray(run()).tobytes() for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "attributes"),
+    [
+        ("RandomNormal", [], {"shape": [64], "seed": 0.0}),
+        ("RandomUniformLike", [normal(64)], {"seed": 1.5}),
+        ("Bernoulli", [np.full(64, 0.5, "f")], {"seed": 1.0}),
+        ("Multinomial", [normal(64, 5)], {"seed": 1.0}),
+        ("Dropout", [normal(64), np.float32(0.5), True], {"seed": 1}),
+    ],
+)
+def test_an_operators_seed_starts_a_sequence(operator, inputs, attributes, tmp_path, monkeypatch):
+    monkeypatch.setenv("BBRT_CACHE_DIR", str(tmp_path / "cache"))
+    proto, _ = single(operator, inputs, constants=range(3), opset=22, **attributes)
+    sequence = calls(model := bbrt.compile(proto))
+    assert len(set(sequence)) == 3
+    onnx.save(proto, tmp_path / "m.onnx")
+    model.save(tmp_path / "m.bbrt")
+    loaded = [bbrt.load(tmp_path / name) for name in ("m.onnx", "m.onnx", "m.bbrt")]
+    for fresh in *loaded, pickle.loads(pickle.dumps(model)), bbrt.compile(proto, optimize=False):
+        assert calls(fresh) == sequence
+    assert calls(bbrt.compile(proto, seed=7)) == sequence[:1] * 3
+
+
+def test_threads_share_the_sequence_and_nearby_seeds_do_not():
+    def seeded(seed):
+        return bbrt.compile(single("Dropout", [normal(5000), 0.5, True], constants=range(3), seed=seed)[0])
+
+    with ThreadPoolExecutor(4) as pool:
+        drawn = [each for part in pool.map(calls, [seeded(1)] * 4, [25] * 4) for each in part]
+    assert sorted(drawn) == sorted(calls(seeded(1), 100))
+    assert len({*drawn, *calls(seeded(2), 100)}) == 200
+
+
+def test_feeding_a_weight_carries_the_sequence_on():
+    text = "(float[2000] w) => (y) { y = RandomUniformLike<seed = 1.0>(w) }"
+    proto = with_constants(parse(text), w=normal(2000))
+    model = bbrt.compile(proto)
+    assert [model().tobytes(), model(w=normal(2000)).tobytes(), model().tobytes()] == calls(bbrt.compile(proto))
+
+
+def test_set_seed_starts_a_sequence_in_each_session(monkeypatch):
+    def sequence(seed):
+        bbrt.ort.set_seed(seed)
+        session = bbrt.ort.InferenceSession(parse(TWO_DRAWS).SerializeToString())
+        drawn, again = (
+            [draw.tobytes() for _ in range(3) for draw in each.run(None, {})]
+            for each in (session, pickle.loads(pickle.dumps(session)))
+        )
+        assert drawn == again
+        return drawn
+
+    monkeypatch.setattr(bbrt.ort.environment, "session_seed", None)
+    assert sequence(1) == sequence(1)
+    assert len({*sequence(1), *sequence(-1)}) == 12
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_loop_that_runs_in_pieces_draws_anew_on_each_trip(seed):
+    proto = parse("""(float[n] x) => (y, last) <int64 trips = {3}, int64[1] zero = {0}> {
+        last, y = Loop(trips, "", x) <body = trip (int64 i, bool c, v) => (c, w, drawn) {
+            w = Unsqueeze(v, zero)
+            drawn = RandomUniform<shape = [4], seed = 2.0>() }> }""")
+
+    def rows(model):
+        return [row.tobytes() for _ in range(2) for row in model(normal(2))[0]]
+
+    drawn = rows(model := bbrt.compile(proto, seed=seed))
+    assert model.piecewise
+    assert len(set(drawn)) == (6 if seed is None else 3)
+    assert rows(bbrt.compile(proto, seed=seed)) == drawn
+
+
+@pytest.mark.parametrize("inside", ["nothing", "cond", "scan"])
+def test_a_backward_pass_sees_the_numbers_of_its_forward_pass(inside):
+    def drop(x):
+        return bbrt.op.Dropout(x, np.float32(0.5), np.True_, seed=3)
+
+    def total(x):
+        if inside == "scan":
+            y = bbrt.scan(lambda carried, _: (drop(carried), None), x, np.arange(2))[0]
+        else:
+            y = bbrt.cond(x[0] > 0, drop, np.negative, x) if inside == "cond" else drop(x)
+        return y.sum(), y
+
+    function = bbrt.jit(bbrt.grad(total, has_aux=True))
+    results = [function(np.ones(4000, "f")) for _ in range(2)]
+    for gradient, y in results:
+        np.testing.assert_array_equal(gradient, y)
+        assert (y > 0).mean() == pytest.approx(0.25 if inside == "scan" else 0.5, abs=0.03)
+    assert not np.array_equal(*results)
 
 
 @pytest.mark.parametrize("seed", [None, 1])
