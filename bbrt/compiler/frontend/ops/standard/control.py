@@ -26,16 +26,17 @@ def If(condition: Value, *, then_branch: Body, else_branch: Body) -> list[Value]
 
 
 @operator
-def Loop(limit: Value | None = None, condition: Value | None = None, *initial: Value, body: Subgraph) -> list[Value]:
+def Loop(limit: Value | None = None, condition: Value | None = None, *initial: Value, body: Body) -> list[Value]:
     """As in ONNX Runtime, the body can stop the loop even where the node has no condition."""
-    require(len(body.graph.inputs) >= 2, "its body must take a counter and a condition")
-    shapes = [body.graph.scalar_shape(value) for value in body.graph.inputs[:2]]
+    graph = body.graph if isinstance(body, Subgraph) else None  # the tracer gives a plain function
+    require(graph is None or len(graph.inputs) >= 2, "its body must take a counter and a condition")
+    shapes = [(), ()] if graph is None else [graph.scalar_shape(value) for value in graph.inputs[:2]]
 
     def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
         return body(reshape(counter, shapes[0]), reshape(going, shapes[1]), *carried)
 
     try:
-        return loop(limit, condition, initial, iteration, identity=body.graph)
+        return loop(limit, condition, initial, iteration, identity=graph)
     except RankChanges:
         if builder().depth >= MAX_PEELED_DEPTH:
             raise
