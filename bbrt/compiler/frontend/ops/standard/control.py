@@ -33,7 +33,7 @@ def Loop(limit: Value | None = None, condition: Value | None = None, *initial: V
     shapes = [(), ()] if graph is None else [graph.scalar_shape(value) for value in graph.inputs[:2]]
 
     def iteration(counter: Value, going: Value, *carried: Value) -> list[Value]:
-        return body(reshape(counter, shapes[0]), reshape(going, shapes[1]), *carried)
+        return list(body(reshape(counter, shapes[0]), reshape(going, shapes[1]), *carried))
 
     try:
         return loop(limit, condition, initial, iteration, identity=graph)
