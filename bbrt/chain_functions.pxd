@@ -41,6 +41,7 @@ cpdef enum Function:
     GELU
     GELU_BY_TANH
     LEAKY_RELU
+    SATURATE  # for float32 alone: CLIP, except that NaN becomes the lower bound
     # The rarer ones
     EXPM1
     LOG1P

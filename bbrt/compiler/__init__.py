@@ -26,6 +26,7 @@ from bbrt.compiler.optimize.implement import implement
 from bbrt.compiler.optimize.layouts import choose_layouts
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.recognise import fold_weights, recognise
+from bbrt.compiler.optimize.stored_weights import evaluate_lazy_values
 from bbrt.compiler.optimize.tied_weights import tie_weights
 from bbrt.compiler.optimize.unroll import unroll_loops
 from bbrt.compiler.schedule.emit import emit
@@ -40,6 +41,7 @@ OPTIMIZING_PASSES = (
     prune,
     unroll_loops,
     recognise,
+    evaluate_lazy_values,
     choose_layouts,
     prune,
     fold_weights,
@@ -50,7 +52,7 @@ OPTIMIZING_PASSES = (
     fuse,
     prune,
 )
-PLAIN_PASSES = (implement,)
+PLAIN_PASSES = (evaluate_lazy_values, implement)
 
 
 def prepare(source: Source) -> Graph:

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 from bbrt import __version__
+from bbrt.compiler.frontend.half_precision import HALVES, does_arithmetic
 from bbrt.compiler.frontend.ports import NAMED_SIZES, public_shape
-from bbrt.compiler.ir.elements import OBJECT
+from bbrt.compiler.ir.elements import FLOAT32, OBJECT
 from bbrt.compiler.ir.graph import Value
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.recording import Names, Record, Scope, Trace
@@ -74,12 +75,34 @@ class Writer:
             node.metadata_props.add(key=key, value=text)
         return node
 
+    def rounding_nodes(self, record: Record) -> list[onnx.NodeProto]:
+        """NumPy rounds after each operation on float16. A model rounds only where it casts, so casts are written."""
+        node, names_its_type = self.node(record), "output_dtype" in record.attributes
+        if names_its_type or not does_arithmetic(record.domain, record.operator, record.attributes):
+            return [node]
+
+        def cast(source: str, target: str, element: int) -> onnx.NodeProto:
+            step = onnx.helper.make_node("Cast", [source], [target], self.node_names.new("Cast"), to=element)
+            step.metadata_props.extend(node.metadata_props)
+            return step
+
+        before, after = [], []
+        for index, value in enumerate(record.inputs):
+            if value is not None and value.value.element in HALVES:
+                node.input[index] = self.value_names.new("widened")
+                before.append(cast(self.names[value], node.input[index], FLOAT32))
+        for index, value in enumerate(record.outputs):
+            if before and value.value.element in HALVES:
+                node.output[index] = self.value_names.new("unrounded")
+                after.append(cast(node.output[index], self.names[value], value.value.element))
+        return [*before, node, *after]
+
     def nodes(self, scope: Scope, outputs: Sequence[str]) -> list[onnx.NodeProto]:
         """The scope's nodes, which leave its results under the names in `outputs`."""
         for value, name in zip(scope.outputs, outputs):
             if value.scope is scope:
                 self.names.setdefault(value, name)
-        nodes = [self.node(record) for record in scope.records]
+        nodes = [node for record in scope.records for node in self.rounding_nodes(record)]
         for value, name in zip(scope.outputs, outputs):
             if self.names[value] != name:
                 nodes.append(onnx.helper.make_node("Identity", [self.names[value]], [name]))

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from bbrt.compiler.frontend.function_bodies import function_body
+from bbrt.compiler.frontend.half_precision import HalfPrecision
 from bbrt.compiler.frontend.passes.expand import expand_node
 from bbrt.compiler.frontend.passes.validate import check_arity, check_elements, unsupported
 from bbrt.compiler.frontend.registry import operator_of
 from bbrt.compiler.frontend.schemas import OPSETS
 from bbrt.compiler.frontend.subgraphs import Subgraph
-from bbrt.compiler.ir.building import builder, each_output
+from bbrt.compiler.ir.building import builder
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Operation, Value
 from bbrt.compiler.ir.guards import Undecided
@@ -46,6 +47,7 @@ class Lowering:
     def __init__(self, tolerant: bool = False) -> None:
         self.tolerant = tolerant
         self.values: dict[Value, Value] = {}
+        self.half_precision = HalfPrecision()
         self.main: Graph | None = None
         self.path: tuple[tuple[Node, bool], ...] = ()  # the arm taken at each fork so far
         self.forks: dict[Hashable, dict[bool, ModelError]] = {}  # by path and node: the error of each arm that failed
@@ -149,7 +151,7 @@ class Lowering:
         for name, given in (("opset", node.op.opset), ("outputs", len(node.outputs))):
             if name in operator.keywords:
                 keywords[name] = given
-        results = each_output(operator.function(*inputs, **keywords))
+        results = self.half_precision.call(node.op, operator.function, inputs, keywords)
         if any(value.name for value in node.outputs[len(results) :]):
             raise ModelError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
         return results

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
-from bbrt.compiler.ir.dims import Symbol
+from bbrt.compiler.ir.dims import Formula, Symbol
 from bbrt.compiler.ir.graph import Node, Type, Value
 from bbrt.compiler.ir.options import Options
 from bbrt.errors import ModelError
 from bbrt.program import MAX_RANK
 
 MAX_NESTING = 32
+Result = TypeVar("Result")
 
 
 class Compilation:
@@ -80,6 +82,45 @@ def _are_constant(values: Sequence[Value]) -> bool:
     return values[0].constant is not None and all(value.constant is not None for value in values)
 
 
+def remembered(function: Callable[..., Result], *arguments: Hashable) -> Result:
+    """Calls `function` once for a model. Any values that it gives must belong to no graph."""
+    memory, key = builder().compilation.memory, (function, *arguments)
+    if key not in memory:
+        memory[key] = function(*arguments)
+    return memory[key]  # type: ignore[no-any-return]
+
+
+class Lazy(enum.Enum):
+    """What a primitive does about lazy values: constants that are not folded yet, so that rules can match their nodes.
+
+    Like any constant, one belongs to no graph, so bodies use it as it is.
+    """
+
+    EVALUATES = enum.auto()  # it is given their constants
+    MAKES = enum.auto()  # its operands are fixed, and its result is lazy
+    VIEWS = enum.auto()  # its result is lazy if its operands are, and its attributes have no formulas
+    READS = enum.auto()  # it keeps lazy operands for the rules, unless it can be folded
+
+
+def _evaluate(value: Value) -> Value:
+    node = value.node
+    assert node is not None
+    return node.op.implementation(*map(evaluated, node.inputs), **node.attributes)  # type: ignore[no-any-return]
+
+
+def evaluated(value: Value) -> Value:
+    """A lazy value as a constant, and any other as it is."""
+    return remembered(_evaluate, value) if value.is_lazy else value
+
+
+def _lazy_value(op: Primitive, inputs: tuple[Value, ...], attributes: tuple[tuple[str, Hashable], ...]) -> Value:
+    type = op.types(*inputs, **dict(attributes))
+    assert isinstance(type, Type)
+    value = Node(op, list(inputs), [Value(type)], dict(attributes), ()).output
+    value.is_lazy = True
+    return value
+
+
 class Primitive:
     """An operation of the lowered graph. Call it with values by position and attributes by name."""
 
@@ -92,16 +133,23 @@ class Primitive:
         follows_layout: bool,
         pure: bool,
         final: bool,
+        lazy: Lazy,
     ) -> None:
         functools.update_wrapper(self, implementation)
         self.implementation, self.types = implementation, types
-        self.follows_layout, self.pure, self.final = follows_layout, pure, final
+        self.follows_layout, self.pure, self.final, self.lazy = follows_layout, pure, final, lazy
 
     def __repr__(self) -> str:
         return self.__name__
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Any:
         types = self.types(*inputs, **attributes)
+        if self.lazy is Lazy.MAKES or any(value.is_lazy for value in inputs):
+            if self._stays_lazy(inputs, types, attributes):
+                simpler = self.implementation(*inputs, **attributes) if self.final else None
+                return simpler or remembered(_lazy_value, self, inputs, tuple(attributes.items()))
+            if not self._keeps_lazy_operands(inputs):
+                inputs = tuple(map(evaluated, inputs))
         if self.final:
             if (simpler := self.implementation(*inputs, **attributes)) is not None:
                 return simpler
@@ -110,6 +158,17 @@ class Primitive:
         if isinstance(types, Type):
             return self.record(inputs, [types], attributes)[0]
         return self.record(inputs, types, attributes)
+
+    def _stays_lazy(self, inputs: Sequence[Value], type: Type | list[Type], attributes: dict[str, Any]) -> bool:
+        if self.lazy is not Lazy.VIEWS or not isinstance(type, Type):
+            return self.lazy is Lazy.MAKES
+        has_formulas = any(isinstance(each, Formula) for each in (*type.shape, *attributes.values()))
+        return all(value.is_lazy for value in inputs) and not has_formulas and 0 not in type.shape
+
+    def _keeps_lazy_operands(self, inputs: Sequence[Value]) -> bool:
+        if self.lazy is Lazy.VIEWS:
+            return len(inputs) == 1 and inputs[0].is_lazy
+        return self.lazy is Lazy.READS and not all(value.is_fixed for value in inputs)
 
     def record(self, inputs: Sequence[Value], types: Sequence[Type], attributes: dict[str, Any]) -> list[Value]:
         outputs = []
@@ -123,7 +182,12 @@ class Primitive:
 
 
 def primitive(
-    types: Callable[..., Type | list[Type]], *, follows_layout: bool = False, pure: bool = True, final: bool = False
+    types: Callable[..., Type | list[Type]],
+    *,
+    follows_layout: bool = False,
+    pure: bool = True,
+    final: bool = False,
+    lazy: Lazy = Lazy.EVALUATES,
 ) -> Callable[[Callable[..., Any]], Primitive]:
     """Declares a primitive. `types` takes the same arguments, checks them, and gives the result's type, or a list.
 
@@ -132,7 +196,7 @@ def primitive(
     `follows_layout` says that inputs and outputs all have one rank, and that only attributes named `axis` and `axes`
     depend on the order of the axes, so a transpose can move across it. What is not `pure` is never folded or merged.
     """
-    return lambda implementation: Primitive(implementation, types, follows_layout, pure, final)
+    return lambda implementation: Primitive(implementation, types, follows_layout, pure, final, lazy)
 
 
 def like_first(x: Value, *others: Value, **attributes: Any) -> Type:

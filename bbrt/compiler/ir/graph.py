@@ -40,7 +40,7 @@ def _operator(name: str, reflected: bool = False) -> Any:
 class Value:
     """A tensor or object: a node's output, a graph's input, or a constant, which belongs to no graph."""
 
-    __slots__ = ("_epoch", "_shape", "constant", "container", "element", "name", "node", "uses")
+    __slots__ = ("_epoch", "_shape", "constant", "container", "element", "is_lazy", "name", "node", "uses")
     __array_ufunc__ = None
 
     def __init__(self, type: Type | None = None, name: str = "", constant: np.ndarray | None = None) -> None:
@@ -48,6 +48,7 @@ class Value:
         self._shape, self._epoch = tuple(shape), -1
         self.name, self.constant = name, constant
         self.node: Node | None = None
+        self.is_lazy = False  # a constant that is still a node, as `building.Lazy` describes
         self.uses = 0  # by nodes and as a graph's output; kept current while `rewrite` runs
 
     @property
@@ -56,6 +57,11 @@ class Value:
             self._epoch = Symbol.epoch
             self._shape = tuple(map(dims.resolve, self._shape))
         return self._shape
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the compiler has its elements, or can work them out."""
+        return self.constant is not None or self.is_lazy
 
     @property
     def rank(self) -> int:

@@ -42,7 +42,11 @@ def tie_weights(graph: Graph) -> None:
         if table.constant is None or table.constant.nbytes < TIED_BYTES:
             return None
         for weights in by_shape.get(table.shape, ()):
-            if weights.constant is not None and _same_bits(table.constant, weights.constant.T):
+            if (
+                weights.constant is not None
+                and weights.element == FLOAT32
+                and _same_bits(table.constant, weights.constant.T)
+            ):
                 packed = panels(weights)
                 assert packed.constant is not None
                 fill_panels(packed.constant, table.constant.T, log_copy)  # so a saved file finds the table there too

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bbrt.compiler.ir.building import primitive
@@ -27,21 +29,29 @@ def compressed_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: 
     return finishing_kernel("block_quantized.product", x, packed, bias, _type(x, lines, bias), [bits, header])
 
 
-def times_blocks(x: Value, fields: np.ndarray, bits: int, scales: np.ndarray, zeros: np.ndarray, bias: Value) -> Value:
-    """x @ ((fields - zeros) * scales).T + bias.
+class Lines(NamedTuple):
+    """What `compressed_dense` takes for its weights."""
 
-    `fields` is [column, block, byte]: unsigned integers of `bits`, lowest first, that fill whole words. `scales` and
-    `zeros` are float32 [column, block].
+    words: Value
+    bits: int
+    header: int
+
+
+def lines_of(fields: np.ndarray, bits: int, scales: np.ndarray, zeros: np.ndarray, offsets: np.ndarray) -> Lines:
+    """For the weights ((fields - zeros) * scales + offsets).T.
+
+    `fields` is [column, block, byte]: unsigned integers of `bits`, lowest first, that fill whole words. The others are
+    float32 [column, block].
     """
-    middle = 2 ** (bits - 1)
-    header = [scales] if np.all(zeros == middle) else [scales, (middle - zeros) * scales]
+    offsets = (2 ** (bits - 1) - zeros) * scales + offsets
+    header = [scales, offsets] if offsets.any() else [scales]
     parts = [*(line[..., None] for line in header), fields]
-    lines = concatenate(*(constant(contiguous(part).view(np.uint32)) for part in parts), axis=2)
-    return compressed_dense(x, move_axis(lines, 0, -1), bias, bits=bits, header=len(header))
+    words = concatenate(*(constant(contiguous(part).view(np.uint32)) for part in parts), axis=2)
+    return Lines(move_axis(words, 0, -1), bits, len(header))
 
 
 def packed_fields(integers: np.ndarray, bits: int, block: int) -> np.ndarray:
-    """uint8 [column, depth] as `times_blocks` takes it."""
+    """uint8 [column, depth] as `lines_of` takes it."""
     columns, depth = integers.shape
     groups = np.pad(integers, [(0, 0), (0, -depth % block)]).reshape(columns, -1, block * bits // 8, 8 // bits)
     return np.bitwise_or.reduce(groups << np.arange(0, 8, bits, dtype=np.uint8), -1)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import options, primitive
+from bbrt.compiler.ir.building import Lazy, options, primitive
 from bbrt.compiler.ir.checks import require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
@@ -144,7 +144,7 @@ def _in_one_instruction(
     return convolved(x, constant(wider), bias, windows=tuple(windows), groups=groups // together, has_gaps=True)
 
 
-@primitive(_convolved_type)
+@primitive(_convolved_type, lazy=Lazy.READS)
 def convolved(
     x: Value, weights: Value, bias: Value, *, windows: tuple[Window, ...], groups: int, has_gaps: bool = False
 ) -> Value:
@@ -181,6 +181,6 @@ def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], g
     """In float32 or float64. Padding may be negative."""
     _convolved_type(x, weights, bias, windows=windows, groups=groups)
     pointwise = groups == 1 and all((window.size, window.before, window.after) == (1, 0, 0) for window in windows)
-    if pointwise and x.element == FLOAT32 and weights.constant is not None and bias.constant is not None:
+    if pointwise and x.element == FLOAT32 and weights.is_fixed and bias.constant is not None:
         return dense(taps_of(x, windows)[0], reshape(weights, weights.shape[-2:]), bias)
     return convolved(x, weights, bias, windows=tuple(windows), groups=groups)

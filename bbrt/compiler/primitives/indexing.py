@@ -8,7 +8,7 @@ import numpy as np
 
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import like_first, made_by, primitive
+from bbrt.compiler.ir.building import Lazy, like_first, made_by, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, require_choice, same_element
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, COMPLEX64, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
@@ -75,7 +75,7 @@ def _gathered_type(x: Value, indices: Value, *, axis: int) -> Type:
     return Type(x.element, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@primitive(_gathered_type)
+@primitive(_gathered_type, lazy=Lazy.READS)
 def gathered(x: Value, indices: Value, *, axis: int) -> Value:
     shape, later = tuple(_gathered_type(x, indices, axis=axis).shape), x.rank - axis - 1
     follows = (*range(axis), INDEXED, *range(len(shape) - later, len(shape)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bbrt.compiler.ir.building import made_by, options, primitive
+from bbrt.compiler.ir.building import Lazy, made_by, options, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
@@ -18,7 +18,6 @@ from bbrt.compiler.primitives.packing import PANEL, pack_words, padded_to_panels
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
 from bbrt.program import dtype_of
 
-MIN_COMPRESSED_WEIGHTS = 1 << 14  # fewer stay in cache as float32, and need no decoding
 MIN_BFLOAT_DEPTH = 16  # on shorter rows, converting them takes longer than it saves
 
 
@@ -58,7 +57,7 @@ def _dense_type(x: Value, weights: Value, bias: Value) -> Type:
     return Type(FLOAT32, (*x.shape[:-1], weights.shape[1]))
 
 
-@primitive(_dense_type)
+@primitive(_dense_type, lazy=Lazy.READS)
 def dense(x: Value, weights: Value, bias: Value) -> Value:
     """x @ weights + bias in float32, for a constant matrix (which may be float16) and a constant vector."""
     result = _dense_type(x, weights, bias)
@@ -84,13 +83,7 @@ def product(a: Value, b: Value) -> Value:
 
 def _is_weights(value: Value) -> bool:
     is_matrix = all(size == 1 for size in value.shape[:-2])
-    return value.constant is not None and value.element in (FLOAT32, FLOAT16) and is_matrix
-
-
-def stays_narrow(weights: Value) -> bool:
-    """The kernel takes float16s in pairs along the depth."""
-    large = weights.constant is not None and weights.constant.size >= MIN_COMPRESSED_WEIGHTS
-    return large and weights.element == FLOAT16 and _is_weights(weights) and weights.shape[-2] % 2 == 0
+    return value.is_fixed and value.element == FLOAT32 and is_matrix
 
 
 def _times_weights(x: Value, weights: Value) -> Value:
@@ -109,7 +102,7 @@ def matmul(a: Value, b: Value) -> Value:
         y = matmul(reshape(a, (1, a.size)), b)
         return reshape(y, (*y.shape[:-2], y.shape[-1]))
     same_size(a.shape[-1], b.shape[-2], f"the inner sizes of {a} and {b}")
-    a, b = widened(a), b if stays_narrow(b) else widened(b)
+    a, b = widened(a), widened(b)
     if _is_weights(b):
         y = _times_weights(a, b)
     elif _is_weights(a) and (b.shape[-1] == 1 or made_by(b, transposed)):

@@ -6,19 +6,24 @@ import numpy as np
 
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import made_by, primitive
+from bbrt.compiler.ir.building import evaluated, made_by, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, require_broadcast, same_shape, same_size
 from bbrt.compiler.ir.constants import constant, scalar_of
 from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, limits
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.optimize.rewriting import operands_of
-from bbrt.compiler.primitives.elementwise import apply, cast, clip, round_to_even
+from bbrt.compiler.primitives.elementwise import apply, cast, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
 
 
 def steps_of(x: Value, scale: Value) -> Value:
     return round_to_even(x if scalar_of(scale) == 1 else x / scale)
+
+
+def saturated(steps: Value, lowest: float, highest: float) -> Value:
+    """Integers have no NaN, so it becomes the lowest, as in ONNX Runtime."""
+    return apply(Function.SATURATE, steps, lowest, highest)
 
 
 def _type(*operands: Value, element: int = FLOAT32) -> Type:
@@ -32,7 +37,7 @@ def quantized(x: Value, scale: Value, zero: Value, *, element: int) -> Value:
         return kernel(
             "low_precision_rows.quantize_elements", [x, reshape(scale, ()), reshape(zero, ())], Type(element, x.shape)
         )
-    return cast(clip(steps_of(x, scale) + zero, *limits(element)), element)
+    return cast(saturated(steps_of(x, scale) + zero, *limits(element)), element)
 
 
 @primitive(_type, follows_layout=True)
@@ -74,8 +79,8 @@ def dequantize(x: Value, scale: Value, zero: Value | None) -> Value:
     return dequantized(x, with_rank(cast(scale, FLOAT32), x.rank), with_rank(zero_as_float(zero), x.rank))
 
 
-def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or zero point that is per tensor, per axis or per block, in a shape that broadcasts against `x`."""
+def per_block(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point that is per tensor, per axis or per block, checked and in the rank of `x`."""
     require(block_size >= 0, "block_size cannot be {0}", block_size)
     if parameter.size == 1 and (not block_size or parameter.rank <= 1):
         return reshape(parameter, (1,) * x.rank)
@@ -84,12 +89,28 @@ def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
         require(parameter.rank == 1, "expected a scalar or a vector of scales and zero points, found {0}", parameter)
         require_broadcast(parameter.size, x.shape[axis])
         return along(parameter, axis, x.rank)
-    block_size = dims.minimum(block_size, dims.maximum(x.shape[axis], 1))  # type: ignore[assignment]
     blocks = dims.ceiling_divide(x.shape[axis], block_size)
     shape = same_shape(parameter.shape, replaced(x.shape, axis, blocks), "the shapes of the scales and the blocks")
-    before, after = shape[: axis + 1], shape[axis + 1 :]
-    repeated = broadcast_to(reshape(parameter, (*before, 1, *after)), (*before, block_size, *after))
-    return slice_axis(reshape(repeated, replaced(shape, axis, blocks * block_size)), axis, 0, x.shape[axis])
+    return reshape(parameter, shape)
+
+
+def repeated(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """From one element for each block of an axis of `x`, to what broadcasts along that axis."""
+    if block_size <= 1 or parameter.shape[axis] == 1:
+        return parameter
+    size, array = x.shape[axis], evaluated(parameter).constant
+    if x.is_fixed and isinstance(size, int) and array is not None:
+        return constant(array.take(np.arange(size) // block_size, axis))  # a large broadcast would not fold
+    count = dims.minimum(block_size, dims.maximum(x.shape[axis], 1))
+    before, after = parameter.shape[: axis + 1], parameter.shape[axis + 1 :]
+    copies = broadcast_to(reshape(parameter, (*before, 1, *after)), (*before, count, *after))
+    return slice_axis(reshape(copies, replaced(parameter.shape, axis, before[-1] * count)), axis, 0, x.shape[axis])
+
+
+def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """`per_block`, in a shape that broadcasts against `x`."""
+    parameter = per_block(parameter, x, axis, block_size)
+    return parameter if parameter.size == 1 else repeated(parameter, x, axis % x.rank, block_size)
 
 
 def bit_fields(packed: Value, bits: int, group: int = 1) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import made_by, primitive
+from bbrt.compiler.ir.building import Lazy, made_by, primitive
 from bbrt.compiler.ir.checks import require, require_broadcast, same_element, same_size
 from bbrt.compiler.ir.constants import allocate, constant, contiguous, rearrange, scalar_of
 from bbrt.compiler.ir.dims import Dim
@@ -36,7 +36,9 @@ def _known(x: Value, function: Any, *sizes: Dim) -> Value | None:
     return None
 
 
-@primitive(lambda x, *, permutation: Type(x.element, [x.shape[axis] for axis in permutation]), final=True)
+@primitive(
+    lambda x, *, permutation: Type(x.element, [x.shape[axis] for axis in permutation]), final=True, lazy=Lazy.VIEWS
+)
 def transposed(x: Value, *, permutation: tuple[int, ...]) -> Value | None:
     if permutation == tuple(range(x.rank)):
         return x
@@ -71,7 +73,7 @@ def _reshape_array(array: np.ndarray, shape: Any) -> np.ndarray:
     return view if np.may_share_memory(view, array) else contiguous(array).reshape(shape)
 
 
-@primitive(lambda x, *, shape: Type(x.element, shape), final=True)
+@primitive(lambda x, *, shape: Type(x.element, shape), final=True, lazy=Lazy.VIEWS)
 def reshaped(x: Value, *, shape: Shape) -> Value | None:
     if shape == x.shape:
         return x
@@ -98,7 +100,10 @@ def along(x: Value, axis: int, rank: int) -> Value:
 
 
 @primitive(
-    lambda x, *, axis, count, **_: Type(x.element, replaced(x.shape, axis, count)), follows_layout=True, final=True
+    lambda x, *, axis, count, **_: Type(x.element, replaced(x.shape, axis, count)),
+    follows_layout=True,
+    final=True,
+    lazy=Lazy.VIEWS,
 )
 def sliced(x: Value, *, axis: int, start: Dim, count: Dim, step: Dim) -> Value | None:
     if (start, count, step) == (0, x.shape[axis], 1):
@@ -162,7 +167,7 @@ def _concatenated_type(*parts: Value, axis: int) -> Type:
     return Type(same_element(*parts), shape)
 
 
-@primitive(_concatenated_type, follows_layout=True, final=True)
+@primitive(_concatenated_type, follows_layout=True, final=True, lazy=Lazy.VIEWS)
 def concatenate(*parts: Value, axis: int) -> Value | None:
     """Along an axis counted from 0. Producers write straight into the result where they can."""
     filled = [part for part in parts if part.shape[axis] != 0] or [parts[0]]

@@ -7,7 +7,7 @@ from bbrt.chain_functions cimport Function
 cimport bbrt.kernels.base.maths as maths
 cimport bbrt.kernels.base.transcendental as transcendental
 from bbrt.kernels.base.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, word
-from bbrt.kernels.base.simd cimport LANES, clamp, maximum, maximum_lane, minimum, square_root, vf
+from bbrt.kernels.base.simd cimport LANES, clamp, larger, maximum, maximum_lane, minimum, smaller, square_root, vf
 
 ctypedef fused integer:
     int32_t
@@ -101,6 +101,9 @@ cdef Failure on_vectors(int function, void* result, void* first, void* second, v
     elif function == Function.LEAKY_RELU:
         for i in range(vectors):
             y[i] = maths.leaky_relu(a[i], b[i])
+    elif function == Function.SATURATE:
+        for i in range(vectors):
+            y[i] = smaller(larger(a[i], b[i]), c[i])
     return NULL
 
 
@@ -424,7 +427,7 @@ cdef BlockFunction find_block_function(int function, int type) noexcept nogil:
         if function < Function.ADD or Function.POWER <= function < Function.SQRT:
             return on_floats
         return on_vectors if function < Function.EXPM1 else on_rare_vectors
-    elif type == FLOAT64 and not bitwise:
+    elif type == FLOAT64 and not bitwise and function != Function.SATURATE:
         return on_float64s if function < Function.SQRT else on_doubles
     elif type == BOOL and Function.BITWISE_AND <= function <= Function.BITWISE_XOR:
         return on_bytes

@@ -9,12 +9,12 @@ from bbrt.errors import ModelError
 
 
 def lift(graph: Graph) -> Graph:
-    """For a graph whose own bodies are lifted already. Constants belong to no graph, and stay as they are."""
+    """For a graph whose own bodies are lifted already. Constants and lazy values belong to no graph."""
     parameters = dict(graph.captures)
     own = {*graph.inputs, *parameters.values(), *(value for node in graph.nodes for value in node.outputs)}
 
     def inside(value: Any) -> Any:
-        if value is None or value in own or (value.constant is not None and value.node is None):
+        if value is None or value in own or value.is_lazy or (value.constant is not None and value.node is None):
             return value
         if value not in parameters:
             parameters[value] = Value(value.type, value.name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bbrt.chain_functions import Function
-from bbrt.compiler.ir.building import made_by
+from bbrt.compiler.ir.building import evaluated, made_by
 from bbrt.compiler.ir.constants import compact, scalar_of
 from bbrt.compiler.ir.elements import BFLOAT16, FLOAT32, INT64, INTEGERS
 from bbrt.compiler.ir.graph import Node, Value
@@ -47,7 +47,10 @@ def look_up_one_hot_product(node: Node) -> Value | None:
     """A class that is out of range selects nothing, so it is sent to an extra row of zeros."""
     x, weights, bias = node.inputs
     classes = _classes_of(x)
-    if classes is None or weights.constant is None or not np.isfinite(compact(weights.constant)).all():
+    if classes is None:
+        return None
+    weights = evaluated(weights)
+    if weights.constant is None or not np.isfinite(compact(weights.constant)).all():
         return None  # zero times infinity is NaN, in every row
     depth, width = weights.constant.shape
     table = concatenate(weights, full((1, width), 0, FLOAT32), axis=0) + bias

@@ -9,19 +9,17 @@ import numpy as np
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir.building import Primitive, made_by
 from bbrt.compiler.ir.constants import constant, scalar_of
-from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, UINT8, bit_width, element_of, limits
+from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, UINT8, limits
 from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.patterns.weights import per_channel
 from bbrt.compiler.optimize.rewriting import either_order, rule
-from bbrt.compiler.primitives.block_quantized import WORD_BITS, packed_fields, times_blocks
+from bbrt.compiler.optimize.stored_weights import quantized_of
 from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolved
-from bbrt.compiler.primitives.elementwise import cast, clip, mapped
-from bbrt.compiler.primitives.indexing import gathered
+from bbrt.compiler.primitives.elementwise import cast, mapped
 from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
-from bbrt.compiler.primitives.origins import halves_of, origin_of
-from bbrt.compiler.primitives.products import MIN_COMPRESSED_WEIGHTS, dense, stays_narrow
-from bbrt.compiler.primitives.quantization import dequantize, dequantized, quantized, steps_of
+from bbrt.compiler.primitives.products import dense
+from bbrt.compiler.primitives.quantization import dequantized, quantized, saturated, steps_of
 from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
 
 BYTE_PRODUCTS = (byte_dense, byte_convolved)
@@ -61,51 +59,19 @@ def integer_product(node: Node) -> Value | None:
     x, weights, bias = node.inputs
     if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > KERNEL_AXES + 2):
         return None
-    origin = origin_of(weights)
-    if not origin or origin.scales.size != origin.scales.shape[-1] or origin.scales.size not in (1, weights.shape[-1]):
-        return None
     parts = _per_tensor(x, dequantized)
     if not parts or parts[0].element not in (INT8, UINT8) or not 0 < weights.size <= MAX_DEPTH * weights.shape[-1]:  # type: ignore[operator]
         return None
+    stored = quantized_of(weights)
+    if not stored or not all(map(stored.is_uniform, range(weights.rank - 1))):
+        return None
+    scales, zeros, offsets = stored.with_block(weights.rank - 1, 1).parameters.reshape(3, -1)
+    if offsets.any() or not np.isin(zeros, range(-128, 256)).all():
+        return None
     integers, scale, zero = parts
     op, windows = (byte_dense, {}) if node.op is dense else (byte_convolved, {"windows": node.attributes["windows"]})
-    sums = byte_sums(op, integers, zero, origin.integers, origin.zeros.reshape(-1), **windows)
-    return cast(sums, FLOAT32) * (scale * constant(origin.scales.reshape(-1))) + bias
-
-
-@rule(dense)
-def compressed_product(node: Node) -> Value | None:
-    x, weights, bias = node.inputs
-    origin = origin_of(weights)
-    if not origin or origin.integers.size < MIN_COMPRESSED_WEIGHTS or not np.isfinite(origin.scales).all():
-        return None
-    element, (depth, columns), block = element_of(origin.integers.dtype), origin.integers.shape, origin.blocks[0]
-    bits, lowest = bit_width(element), limits(element)[0]
-    if block >= depth:
-        block += -block % (WORD_BITS // bits)
-    if block * bits % WORD_BITS or origin.scales.shape[1] not in (1, columns):
-        return None
-    fields = packed_fields((origin.integers.T.astype(np.int16) - lowest).astype(np.uint8), bits, block)
-    scales, zeros = (np.broadcast_to(each.T, fields.shape[:2]) for each in (origin.scales, origin.zeros - lowest))
-    return times_blocks(x, fields, bits, scales, zeros, bias)
-
-
-@rule(dense)
-def float16_product(node: Node) -> Value | None:
-    x, weights, bias = node.inputs
-    halves = halves_of(weights)
-    return dense(x, halves, bias) if halves and stays_narrow(halves) else None
-
-
-@rule(gathered)
-def gathering_first(node: Node) -> Value | None:
-    """A quantised table stays small if only the rows that are picked are dequantised."""
-    table, indices = node.inputs
-    origin = origin_of(table)
-    if not origin or origin.scales.size != 1:
-        return None
-    picked = gathered(constant(origin.integers), indices, **node.attributes)
-    return dequantize(picked, constant(origin.scales.reshape(())), constant(origin.zeros.reshape(())))
+    sums = byte_sums(op, integers, zero, stored.unpacked().levels, zeros, **windows)
+    return cast(sums, FLOAT32) * (scale * constant(scales)) + bias
 
 
 @rule(quantized)
@@ -127,7 +93,7 @@ def staying_in_floats(node: Node) -> Value | None:
     if not maker or (point := scalar_of(zero)) is None or scalar_of(maker.inputs[2]) != point:
         return None
     lowest, highest = limits(integers.element)
-    return clip(steps_of(*maker.inputs[:2]), lowest - point, highest - point) * scale + 0  # integers have no -0
+    return saturated(steps_of(*maker.inputs[:2]), lowest - point, highest - point) * scale + 0  # integers have no -0
 
 
 @rule(byte_words, after_layouts=True)

@@ -11,9 +11,9 @@ from bbrt.compiler.ir.checks import checked_axis, require, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT32, FLOATS, INT32, INT64, UINT8
 from bbrt.compiler.ir.graph import Value
-from bbrt.compiler.primitives.block_quantized import times_blocks
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, equal, where
 from bbrt.compiler.primitives.indexing import gather
+from bbrt.compiler.primitives.lazy_weights import Packing, dequantize_blocks
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.quantization import bit_fields, dequantize, spread
 from bbrt.compiler.primitives.sizes import tensor_of
@@ -52,9 +52,9 @@ def MatMulNBits(
     require(a.rank > 0 and a.element in FLOATS and b.element == UINT8, "cannot multiply {0} by {1}", a, b)
     same_size(a.shape[-1], K, "the input's last size and K")
     x, blocks = cast(a, FLOAT32), -(-K // block_size)
-    bias = _shaped(cast(bias, FLOAT32), (N,), "biases") if bias else full((N,), 0, FLOAT32)
+    bias = _shaped(cast(bias, FLOAT32), (N,), "biases") if bias else None
     if b.size == 0:
-        return cast(broadcast_to(bias, (*a.shape[:-1], N)), a.element)
+        return cast(broadcast_to(bias or constant(0, FLOAT32), (*a.shape[:-1], N)), a.element)
     b = _shaped(b, (N, blocks, block_size * bits // 8), "bytes")
     scales = _shaped(cast(scales, FLOAT32), (N, blocks), "scales")
     if zeros is not None and zeros.element == UINT8:
@@ -64,19 +64,14 @@ def MatMulNBits(
         if zeros
         else full((N, blocks), 2 ** (bits - 1), FLOAT32)
     )
-    in_order = groups is None or np.array_equal(groups.constant, np.arange(K) // block_size)  # type: ignore[arg-type]
-    if in_order and b.constant is not None and scales.constant is not None and zeros.constant is not None:
-        if bias.constant is not None:
-            return cast(times_blocks(x, b.constant, bits, scales.constant, zeros.constant, bias), a.element)
-        y = times_blocks(x, b.constant, bits, scales.constant, zeros.constant, full((N,), 0, FLOAT32))
-        return cast(y + bias, a.element)
-    integers = slice_axis(reshape(bit_fields(b, bits), (N, blocks * block_size)), 1, 0, K)
-    if groups is None:
-        scales, zeros = (spread(each, integers, 1, block_size) for each in (scales, zeros))
-    else:
+    fields = reshape(b, (N, b.size // N))
+    if groups is not None and not np.array_equal(groups.constant, np.arange(K) // block_size):  # type: ignore[arg-type]
         require(groups.rank == 1 and dims.at_most(K, groups.size), "g_idx, {0}, is shorter than K", groups)
         scales, zeros = (gather(each, slice_axis(groups, 0, 0, K), axis=1) for each in (scales, zeros))
-    return cast(matmul(x, swap_last_axes(dequantize(integers, scales, zeros))) + bias, a.element)
+        block_size = 1
+    weights = dequantize_blocks(fields, scales, zeros, blocks=(1, block_size), packing=Packing(bits, K))
+    y = matmul(x, swap_last_axes(weights))
+    return cast(y + bias if bias else y, a.element)
 
 
 @operator(domain="com.microsoft")

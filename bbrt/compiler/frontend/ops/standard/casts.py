@@ -9,7 +9,6 @@ from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import require
 from bbrt.compiler.ir.elements import (
     BOOL,
-    FLOAT16,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -23,7 +22,6 @@ from bbrt.compiler.ir.elements import (
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import absolute, cast, clip, less, logical_and, where, widened
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.compiler.primitives.origins import remember
 from bbrt.compiler.primitives.strings import convert
 from bbrt.program import ELEMENT_NAMES, dtype_of
 
@@ -54,10 +52,7 @@ def Cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
         lowest, highest = limits(to)
         x = widened(x)
         x = where(logical_and(less(lowest - 1, x), less(x, highest + 1)), x, 0)
-    y = cast(x, to)
-    if (x.element, to) == (FLOAT16, FLOAT32) and x.constant is not None and y.constant is not None:
-        remember(y.constant, x.constant)
-    return y
+    return cast(x, to)
 
 
 @operator

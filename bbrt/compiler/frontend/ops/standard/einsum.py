@@ -69,7 +69,7 @@ def _summed(term: Term, needed: Collection[str]) -> Term:
 
 def _contract(a: Term, b: Term, needed: Collection[str]) -> Term:
     """The product of two terms, summed over the labels that are not needed later."""
-    if a.value.constant is not None:  # weights are packed when they come second
+    if a.value.is_fixed:  # weights are packed when they come second
         a, b = b, a
     a, b = _summed(a, {*needed, *b.labels}), _summed(b, {*needed, *a.labels})
     batch = [label for label in a.labels if label in b.labels and label in needed]
@@ -83,7 +83,7 @@ def _contract(a: Term, b: Term, needed: Collection[str]) -> Term:
     left = broadcast_to(a.arranged(batch + rows + inner), [*a.sizes(batch + rows), *depths])
     right = broadcast_to(b.arranged(batch + inner + columns), [*b.sizes(batch), *depths, *b.sizes(columns)])
     # A product with weights takes rows from any number of axes, so merging them could only cost a copy.
-    row_sizes = a.sizes(rows) if rows and not batch and right.constant is not None else [dims.product(a.sizes(rows))]
+    row_sizes = a.sizes(rows) if rows and not batch and right.is_fixed else [dims.product(a.sizes(rows))]
     result = matmul(
         reshape(left, [*a.sizes(batch), *row_sizes, dims.product(depths)]),
         reshape(right, [*b.sizes(batch), dims.product(depths), dims.product(b.sizes(columns))]),

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from bbrt.compiler.frontend.ops.standard.casts import Cast
 from bbrt.compiler.frontend.registry import operator
-from bbrt.compiler.ir.checks import checked_axis, require
+from bbrt.compiler.ir.checks import require
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, UINT8, bit_width
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.origins import Origin, remember
-from bbrt.compiler.primitives.quantization import dequantize, dynamic_range, quantize, require_zero_point, spread
-from bbrt.compiler.primitives.views import replaced
+from bbrt.compiler.primitives.lazy_weights import dequantize_blocks
+from bbrt.compiler.primitives.quantization import (
+    dequantize,
+    dynamic_range,
+    per_block,
+    quantize,
+    require_zero_point,
+    spread,
+)
 
 
 @operator(domain="com.microsoft")
@@ -47,20 +51,6 @@ def QuantizeLinear(
     return Cast(ratio, to=element, saturate=saturate)
 
 
-def _origin(x: Value, scale: Value, zero: Value | None, axis: int, block_size: int) -> Origin | None:
-    if x.constant is None or x.rank < 2 or x.element not in INTEGERS or bit_width(x.element) > 8:
-        return None
-    zero = zero or constant(np.zeros(()), FLOAT32)
-    arrays = [
-        (value if value.rank > 1 and value.size != 1 else spread(value, x, axis)).constant for value in (scale, zero)
-    ]
-    scales, zeros = np.broadcast_arrays(*(np.asarray(array, np.float32) for array in arrays))
-    blocks = tuple(size if count == 1 else 1 for size, count in zip(x.constant.shape, scales.shape))
-    if block_size and scales.size > 1:
-        blocks = replaced(blocks, checked_axis(axis, x.rank), min(block_size, x.constant.shape[axis]))
-    return Origin(x.constant, scales, zeros, blocks)
-
-
 @operator(domain="com.microsoft")
 @operator
 def DequantizeLinear(
@@ -69,9 +59,12 @@ def DequantizeLinear(
     element = output_dtype or scale.element
     require(element in (FLOAT32, FLOAT16, BFLOAT16), "cannot dequantize to element type {0}", element)
     require_zero_point(x, zero)
-    y = dequantize(x, spread(scale, x, axis, block_size), zero and spread(zero, x, axis, block_size))
-    if y.constant is not None and element == FLOAT32 and (origin := _origin(x, scale, zero, axis, block_size)):
-        remember(y.constant, origin)
+    if x.element in INTEGERS and bit_width(x.element) <= 8:
+        scale, zero = (per_block(each, x, axis, block_size) for each in (scale, zero or constant(0, x.element)))
+        blocks = [max(block_size, 1) if index == axis % x.rank else 1 for index in range(x.rank)]
+        y = dequantize_blocks(x, scale, zero, blocks=blocks)
+    else:
+        y = dequantize(x, spread(scale, x, axis, block_size), zero and spread(zero, x, axis, block_size))
     return cast(y, element)
 
 

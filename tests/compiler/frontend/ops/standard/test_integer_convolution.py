@@ -64,4 +64,4 @@ def test_bf16_convolutions_round_only_their_operands(x_shape, weight_shape, attr
     compiled = bbrt.compile(single("Conv", [x, weights], (1,), **attributes)[0], precision="bf16")
     rounded = [array.astype(ml_dtypes.bfloat16) for array in (x, weights)]
     assert_close(compiled(x), float_convolution(*rounded, attributes))
-    assert any(name.startswith("packed") for name in kernels_of(compiled))
+    assert any(name.startswith("low_precision.") for name in kernels_of(compiled))

@@ -82,7 +82,7 @@ def test_siblings_share_one_quantization_and_one_product():
         arrays = {"w": seven_bits(24, 20, seed=seed), "s": scales(*[20][:seed]), "b": normal(20, seed=seed)}
         with_constants(model, **{f"{n}_{name}": array for name, array in arrays.items()})
     kernels = kernels_of(check(model, {"x": normal(2, 5, 24)}, {"x": normal(2, 1, 24)}))
-    assert [name for name in kernels if name.startswith(("words", "packed"))] == [
+    assert [name for name in kernels if name.startswith("low_precision")] == [
         "low_precision_rows.range", "low_precision_rows.quantize", "low_precision.dense_bytes",
     ]  # fmt: skip
 
@@ -133,7 +133,7 @@ def test_dequantized_weights_stay_small(dtype, attributes, shape):
 @pytest.mark.parametrize(("rows", "depth", "block"), [(1, 64, 32), (3, 75, 16), (20, 300, 128)])
 @pytest.mark.parametrize("constants", [(), range(1, 6)])
 def test_matmul_n_bits(bits, zeros, rows, depth, block, constants):
-    columns, blocks = 37, -(-depth // block)
+    columns, blocks = 261, -(-depth // block)
     x, b, scale = (
         normal(1, rows, depth),
         integers(np.uint8, columns, blocks, block * bits // 8),

@@ -99,3 +99,12 @@ def test_bit_cast_needs_equal_widths():
     assert run("BitCast", x, to=TensorProto.UINT4).astype(int).tolist() == [15, 3]
     with pytest.raises(bbrt.ModelError, match="cannot be read as uint8"):
         run("BitCast", x, to=TensorProto.UINT8)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("shape", [(), (35,)])
+@pytest.mark.parametrize("after", ["y = Identity(r)", "y = MatMul(r, w)"])
+def test_nan_becomes_the_lowest_integer(dtype, shape, after):
+    model = parse(f"(float[n, 35] x) => (y) {{ q = QuantizeLinear(x, s, z)  r = DequantizeLinear(q, s, z)  {after} }}")
+    with_constants(model, s=np.full(shape, 0.5, np.float32), z=np.full(shape, 3, dtype), w=normal(35, 4))
+    check(model, {"x": np.resize(np.float32([np.nan, 1, -np.nan, np.inf, -np.inf, -1]), (2, 35))})
