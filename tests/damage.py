@@ -28,6 +28,7 @@ import bbrt
 from bbrt.program import ELEMENT_NAMES, Program
 from bbrt.runtime import file
 
+REFUSALS = bbrt.ModelError, bbrt.InputError, bbrt.RunError, bbrt.Timeout
 HANG_SECONDS = 10
 EXTREMES = [-1, -(2**63), 2**63 - 1, 2**62, 2**32, 2**31, 2**31 - 1, -(2**31), 2**16, 1000]
 
@@ -84,8 +85,8 @@ def change_numbers(program, generator):
 
 
 def survives(source, feed):
-    """Whether a file or a program loads and runs twice. Anything but a bbrt.Error escapes."""
-    with suppress(bbrt.Error), warnings.catch_warnings(action="ignore"):
+    """Whether a file or a program loads and runs twice. Anything but a refusal escapes, bbrt's own faults included."""
+    with suppress(*REFUSALS), warnings.catch_warnings(action="ignore"):
         model = (bbrt.Model if isinstance(source, Program) else bbrt.load)(source, threads=1, max_memory=1 << 24)
         for _ in range(2):
             model.run(feed, timeout=0.02)
@@ -138,7 +139,7 @@ def fuzz(cases, seeds, position, seed):
         position.value = index
         name, proto, feed = cases[index]
         print(f"{index + 1}/{len(cases)} {name:100}", end="\r", flush=True)
-        with suppress(bbrt.Error):
+        with suppress(*REFUSALS):
             program = bbrt.compile(proto).program
             # Not through a file, so that each constant is an allocation whose ends a sanitizer watches.
             program = program._replace(constants=[*map(np.copy, program.constants)])

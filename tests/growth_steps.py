@@ -529,3 +529,30 @@ def control_flow(graph, x):
     )
     trips = graph.integers(graph.pick(1, 2, 5, 19))
     graph.add("Loop", trips, graph.constant(True, bool), x, captured=[other], body=body, outputs=2)
+
+
+@step(2)
+def change_size_in_a_loop(graph, x):
+    """A carried value grows or keeps a window, and what follows may fix the size that it ends with."""
+    if x.is_ever_empty or not x.rank:
+        raise Unsuitable
+    axis = graph.random.randrange(x.rank)
+    value = ("float" if graph.dtype == np.float32 else "double") + f"[{','.join('?' * x.rank)}]"
+    body = onnx.parser.parse_graph(
+        f"""body (int64 trip, bool going, {value} old) => (bool on, {value} new)
+        <int64[1] axis = {{{axis}}}, int64[1] start = {{{graph.pick(0, -2, -4, 1)}}}, int64[1] end = {{1000}},
+         int64 last = {{{graph.pick(1, 9)}}}> {{
+            on = Less(trip, last) mean = ReduceMean(old, axis)
+            longer = Concat<axis={axis}>({graph.pick("old, mean", "mean, old", f"old, {x.name}")})
+            new = Slice(longer, start, end, axis)
+        }}"""
+    )
+    condition = graph.pick(graph.constant(True, bool), None)
+    y = graph.add("Loop", graph.integers(graph.pick(1, 2, 3)), condition, x, captured=[x], body=body)
+    if graph.chance(0.7):
+        graph.pick(multiply_matrices, concatenate, convolve)(graph, y)
+
+
+@step(1)
+def squeeze_whatever_is_one(graph, x):
+    graph.add("Squeeze", x)

@@ -97,7 +97,8 @@ class Pieces:
 
     def compile(self, graph: Graph, start: int, data: Data) -> Piece:
         """The longest piece from `start`. It is empty if the caller must interpret that node."""
-        stop, fixed = len(graph.nodes), []
+        stop = len(graph.nodes)
+        fixed: list[Value] = []
         while True:
             try:
                 with own_faults("compiling"):

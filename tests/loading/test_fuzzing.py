@@ -3,7 +3,7 @@ import struct
 from contextlib import suppress
 
 import pytest
-from damage import change_bytes, change_numbers, change_onnx, contents_of, examples, survives
+from damage import REFUSALS, change_bytes, change_numbers, change_onnx, contents_of, examples, survives
 
 import bbrt
 
@@ -30,7 +30,7 @@ def test_damaged_graphs_compile_or_are_refused(dense, tmp_path):
     bbrt.compile(dense[0]).save(tmp_path / "m.bbrt")
     data, compiled = (tmp_path / "m.bbrt").read_bytes(), 0
     for seed in range(300):
-        with suppress(bbrt.Error):
+        with suppress(*REFUSALS):
             bbrt.compile(change_bytes(data, random.Random(seed), *struct.unpack_from("<QQ", data, 40)))
             compiled += 1
     assert 0 < compiled < 300

@@ -64,11 +64,10 @@ def test_an_arm_that_does_not_suit_what_follows_becomes_a_check():
         compiled.run(feed | {"x9": normal(2, 2, 3)})
 
 
-def test_forks_are_limited():
-    feed = {f"x{n}": normal(1 + n % 2, 2, 3) for n in range(3)}
-    check(squeezes(3, "Neg"), feed)
-    with pytest.raises(bbrt.ModelError, match="over 64 paths"):
-        bbrt.compile(squeezes(8, "Neg"))
+@pytest.mark.parametrize("count", [3, 8, 40])
+def test_too_many_paths_are_compiled_as_they_are_taken(count):
+    feeds = [{f"x{n}": normal(1 + n // period % 2, 2, 3) for n in range(count)} for period in (1, 2)]
+    assert check(squeezes(count, "Neg"), *feeds).program.is_outline == (count > 3)
 
 
 UNDECLARED = "(float[] x, float[2] b) => (y) { t = Transpose(x)\n u = Add(t, b)\n y = Mul(u, w) }"
@@ -79,7 +78,7 @@ def test_an_input_of_undeclared_rank_compiles_on_first_call(tmp_path):
     onnx.save(with_constants(parse(UNDECLARED), w=normal(5000, 1, 1, 1)), path)
     model = bbrt.load(path, threads=1)
     path.write_bytes(bytes(path.stat().st_size))
-    assert isinstance(model, bbrt.Model) and model.threads == 1 and "first call" in model.explain()
+    assert isinstance(model, bbrt.Model) and model.threads == 1 and "in pieces" in model.explain()
     assert [(port.name, port.shape) for port in model.inputs] == [("x", ("...",)), ("b", (2,))]
     b = normal(2)
     for x in (normal(), normal(2, 3), normal(2), normal(2, 5)):
@@ -90,14 +89,15 @@ def test_an_input_of_undeclared_rank_compiles_on_first_call(tmp_path):
         model(b=b)
 
 
-def test_saving_asks_for_shapes(tmp_path):
+def test_an_input_of_undeclared_rank_can_be_saved_and_streamed(tmp_path):
     source = with_constants(parse(UNDECLARED), w=np.float32(2))
-    model = bbrt.compile(source)
-    for action in (lambda: model.save(tmp_path / "a.bbrt"), lambda: model.stream({})):
-        with pytest.raises(bbrt.ModelError, match=r"rank of input 'x' is not declared.*shapes="):
-            action()
-    bbrt.compile(source, shapes={"x": (2, "n")}).save(tmp_path / "a.bbrt")
-    assert bbrt.load(tmp_path / "a.bbrt")([[1], [2]], [1, 1]).tolist() == [[4, 6]]
+    for shapes in (None, {"x": (None, None)}):
+        bbrt.compile(source, shapes=shapes).save(tmp_path / "a.bbrt")
+        model = bbrt.load(tmp_path / "a.bbrt")
+        assert model([[1], [2]], [1, 1]).tolist() == [[4, 6]]
+        stream = model.stream({"y": "x"}, {"x": np.ones((2, 2))})
+        stream.run({"b": [0, 1]})
+        assert stream.state["x"].tolist() == [[2, 4], [2, 4]]
 
 
 def test_the_rank_inside_a_sequence():
@@ -121,10 +121,9 @@ def test_a_carried_value_takes_its_rank_in_the_first_iteration():
     for limit, trips in [(1, 1), (3, 3), (9, 4)]:
         compiled = check(model, {"n": limit, "go": True, "x": x}, expected=[x * trips, np.arange(trips)])
     for limit, go in [(0, True), (2, False)]:
-        with pytest.raises(bbrt.RunError, match="must run at least once"):
-            compiled(limit, go, x)
+        assert [each.shape for each in compiled(limit, go, x)] == [(), (0,)]
 
 
 def test_a_rank_that_never_settles():
-    with pytest.raises(bbrt.ModelError, match=r"a carried value changes from float32\[1\] to float32\[1, 1\]"):
-        bbrt.compile(parse(ACCUMULATING.format("Unsqueeze(v, a)")))
+    model = parse(ACCUMULATING.format("Unsqueeze(v, a)"))
+    check(model, {"n": 9, "go": True, "x": normal(2)}, expected=[np.zeros((1,) * 4, np.float32), np.arange(4)])

@@ -127,11 +127,11 @@ def test_sequence_map():
         compiled([[1]], [], 1)
 
 
-def test_tensors_of_different_ranks_can_be_held_but_not_picked_at_run_time():
+def test_tensors_of_different_ranks_can_be_held_and_picked_at_run_time():
     text = "(float[2] a, float b, int64 p) => (y) {{ s = SequenceConstruct(a, b)\n y = {} }}"
     assert_matches(bbrt.compile(parse(text.format("SequenceErase(s, p)")))([1, 2], 3, 0), [np.array(3, np.float32)])
-    with pytest.raises(bbrt.ModelError, match="differ in rank"):
-        bbrt.compile(parse(text.format("SequenceAt(s, p)")))
+    picking = bbrt.compile(parse(text.format("SequenceAt(s, p)")))
+    assert [picking([1, 2], 3, position).tolist() for position in (0, 1)] == [[1, 2], 3]
 
 
 def test_outputs_belong_to_the_caller():
