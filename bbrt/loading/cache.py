@@ -87,7 +87,7 @@ class Entry:
                 self._add_note(digests[0], os.fsencode("".join(f"{name}\0" for name in data_files)))
             pieces = serialize(program, graph)
             self._store.add(self._name(digests), streamed(pieces), sum(map(len, pieces)))
-            return self._open(digests)
+            return self._open(digests, keep_mapped=False)  # `program` still holds the same weights
         return None
 
     def _beside(self, name: str) -> str:
@@ -96,8 +96,8 @@ class Entry:
     def _name(self, digests: list[str]) -> str:
         return f"{_hash([digests, self._options, _build()])}.bbrt"
 
-    def _open(self, digests: list[str]) -> File | None:
-        return self._store.open(self._name(digests), lambda data: File(data, "the cached model"))
+    def _open(self, digests: list[str], keep_mapped: bool = True) -> File | None:
+        return self._store.open(self._name(digests), lambda data: File(data, "the cached model", keep_mapped))
 
     def _digest_of(self, data: np.ndarray) -> str:
         if len(self._key) != KEY_BYTES:

@@ -34,8 +34,10 @@ class Seal:
     def __init__(self, constants: np.ndarray, originals: np.ndarray, expected: int, name: str) -> None:
         self._constants, self._originals, self._expected, self._name = constants, originals, expected, name
 
-    def verify(self) -> None:
-        if checksum(passing_through(self._originals), crc32(self._constants)) != self._expected:
+    def verify(self, keep_mapped: bool = True) -> None:
+        """`keep_mapped` leaves the constants' pages in this process, where the first run will want them."""
+        value = checksum([self._constants] if keep_mapped else passing_through(self._constants))
+        if checksum(passing_through(self._originals), value) != self._expected:
             raise ModelError(f"{self._name} is damaged: the checksum of its weights and graph is wrong")
 
 
@@ -162,7 +164,7 @@ def _is_well_typed(program: Program) -> bool:
 class File:
     """A verified .bbrt, whose weights are used in place. `name` is for messages."""
 
-    def __init__(self, data: np.ndarray, name: str) -> None:
+    def __init__(self, data: np.ndarray, name: str, keep_mapped: bool = True) -> None:
         self.name = name
         if not is_bbrt(data):
             raise ModelError(f"{name} is not a .bbrt file")
@@ -192,7 +194,7 @@ class File:
             if len(blocks) == constants:
                 constants_end = start + length
         seal = Seal(data[program_end:constants_end], data[constants_end:], back, name)
-        seal.verify()
+        seal.verify(keep_mapped)
         self.data = data
         self.is_current = fingerprint == FINGERPRINT  # otherwise its op list is for other kernels
         self.constants = blocks[:constants]

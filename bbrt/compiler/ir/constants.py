@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.program import dtype_of
 
 SMALL_BYTES = 256  # equal constants up to this size become one value, so that equal nodes can be merged
+# From this size up, an array has pages of its own. The heap would keep them after the weights have moved to the cache.
+MAPPED_BYTES = 1 << 16
+HUGE_PAGE_BYTES = 1 << 21
 
 
 def constant(data: Any, element: int | None = None) -> Value:
@@ -32,11 +37,24 @@ def constant(data: Any, element: int | None = None) -> Value:
     return memory[key]
 
 
+def _pages(size: int) -> np.ndarray:
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise MemoryError(f"{size:,} bytes for one constant") from None
+    if size >= HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)  # faulting in small pages takes longer than filling them
+    return np.frombuffer(pages, np.uint8)
+
+
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line."""
     if np.dtype(dtype).hasobject:
         return np.zeros(shape, dtype)
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    if size >= MAPPED_BYTES:
+        return _pages(size).view(dtype).reshape(shape)
     block = np.zeros(size + 64, np.uint8)
     start = -block.ctypes.data % 64
     return block[start : start + size].view(dtype).reshape(shape)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
 
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir import dims
@@ -31,9 +30,9 @@ def _multiply_add(node: Node) -> Value | None:
     return None
 
 
-@dataclass
 class Chain:
-    nodes: list[Node]  # in order
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes  # in order
 
     def program(self, hosted: Value | None = None) -> tuple[list[Value], list[chains.Step]]:
         """Its inputs and steps. `hosted` is the value that an epilogue finds in its output."""
@@ -58,7 +57,7 @@ def _grow(root: Node, positions: dict[Node, int]) -> Chain:
     waiting = [(0, root)]
     while waiting:
         node = heapq.heappop(waiting)[1]
-        if not Chain([node, *chain.nodes]).fits():
+        if chain.nodes and not Chain([node, *chain.nodes]).fits():
             break
         chain.nodes.insert(0, node)
         for value in node.inputs:

@@ -41,8 +41,10 @@ def as_words(parameters: Sequence[Dim | float]) -> tuple[Dim, ...]:
 
 def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters: Sequence[Dim]) -> list[Value] | None:
     arrays = [value.constant for value in inputs if value.constant is not None and value.element != STRING]
+    if len(arrays) < len(inputs):
+        return None
     sizes = [*parameters, *(dims.resolve(size) for type in types for size in type.shape)]
-    if len(arrays) < len(inputs) or not all(isinstance(size, int) for size in sizes):
+    if not all(isinstance(size, int) for size in sizes):
         return None
     shapes: list[Any] = [Value(type).shape for type in types]
     allowed = max(FOLDED_BYTES, FOLDED_GROWTH * sum(compact(array).nbytes for array in arrays))

@@ -7,7 +7,8 @@ equals it, or as a recipe that has been tried and rebuilds it, or else as it is.
 from __future__ import annotations
 
 import gc
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from bbrt.terminal import progress
 
 SPILLED_BYTES = 1 << 20  # from here up, originals wait for `save` in a temporary file and not in memory
 COLLECTED_BYTES = 1 << 23  # from here up, freeing the compiler's copies at once is worth a garbage collection
+YOUNG_OBJECTS = 200_000  # between collections while compiling: about what a graph of 5,000 nodes takes
 _PIECE_BYTES = 1 << 18  # compared at a time
 _BAD_DATA = (ValueError, TypeError, LookupError, OverflowError)
 
@@ -45,13 +47,28 @@ def _sample(data: np.ndarray) -> tuple[int, bytes]:
     return len(data), data[:64].tobytes()
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A graph's objects live until the end, so the usual collections only walk them over and over."""
+    young, *older = gc.get_threshold()
+    if not 0 < young < YOUNG_OBJECTS:  # the program's own choice, or another compile's
+        yield
+        return
+    gc.set_threshold(YOUNG_OBJECTS, *older)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == YOUNG_OBJECTS:
+            gc.set_threshold(young, *gc.get_threshold()[1:])
+
+
 def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program, SavedGraph]:
     """Both may still view the source's memory."""
     graph, log = source.proto.SerializeToString(), CopyLog(source.blocks)
-    with progress("bbrt: compiling"), log.recording():
+    with progress("bbrt: compiling"), _collecting_rarely(), log.recording():
         program = compile_program(source, Options(**options))
-    if sum(map(len, source.blocks)) >= COLLECTED_BYTES:
-        gc.collect()  # graphs are full of cycles
+        if sum(map(len, source.blocks)) >= COLLECTED_BYTES:
+            gc.collect(1)  # graphs are full of cycles; they are still young, and the program's own objects are not
     constants = [bytes_of(constant) for constant in program.constants]
     extents, by_sample = Extents(constants), {_sample(constant): index for index, constant in enumerate(constants)}
     originals: list[np.ndarray] = []
