@@ -72,10 +72,11 @@ specification does not say. `tests/conformance/remaining.toml` gives each with i
 
 | Subject | Behaviour |
 |---|---|
-| Inputs of undeclared rank | The model is compiled on the first call with each combination of ranks. `save`, `stream` and pickling need `shapes=`. For a sequence or an optional, `shapes=` gives the rank of the tensors inside. |
-| If, with arms of different rank | An arm that does not suit what follows is an error only when it is taken. |
-| Loop and Scan | A carried value may change its sizes. Only the first iteration of a Loop may change its rank, and that iteration must then run. |
-| Sequences | One may hold tensors of different ranks, but is then read only where the items and the position are known when compiling. Inserting at the end and erasing at either end take constant time. |
+| Ranks and sizes that only a run can tell | The model is [compiled in pieces](running.md#models-that-compile-as-they-run). For a sequence or an optional, `shapes=` gives the rank of the tensors inside. |
+| If | An arm that does not suit what follows is an error only when it is taken. |
+| Loop | As in ONNX Runtime, the body's condition stops it even where the node has no condition input. |
+| Concat | As in ONNX Runtime, a part that is empty along the axis may have any other sizes. |
+| Sequences | Inserting at the end and erasing at either end take constant time. |
 | Regular expressions | RE2's syntax, in time linear in the text. `\\p` takes general categories such as `\\p{Lu}`, but not scripts such as `\\p{Greek}`. |
 | Cast to strings | Floats are written without an exponent, in the fewest digits that read back as the same number. |
 | Trees | Features and thresholds are compared exactly, whatever their precisions, and weights are summed in float64. Integer features become float64. |

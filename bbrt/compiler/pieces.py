@@ -154,7 +154,7 @@ class Pieces:
                 provide(value)
             interface.output_names, interface.frozen = [str(number) for number in range(len(outputs))], ()
             interface.defaults = {}
-            results = [lowering.result(value) for value in outputs]
+            results = [lowering.value(value) for value in outputs]
             return Piece(program_of(built.nodes, results, interface), stop, inputs, outputs, fixed)
 
     def _with_ranks(self, data: Data) -> Options:

@@ -140,8 +140,8 @@ class Piecewise:
         self.execute(values, None, None, log)
         totals: dict[Executor, np.ndarray] = {}
         for executor, inputs in log:
-            runs = np.array([executor.measure(inputs) for _ in range(repeats)], float)
-            totals.setdefault(executor, runs * [0, 1, 1])[..., 0] += runs[..., 0]  # time adds up over iterations
+            runs = np.array([executor.measure(inputs) for _ in range(repeats)])
+            totals[executor] = totals[executor] + runs if executor in totals else runs
         listing = [line for executor in totals for line in executor.program.listing]
         sources = [source for executor in totals for source in executor.program.sources]
         return self._program._replace(listing=listing, sources=sources), np.hstack(list(totals.values())).tolist()

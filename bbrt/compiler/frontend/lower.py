@@ -104,10 +104,6 @@ class Lowering:
             with own_faults(f"{node.sources[0]} on {[self.value(value) for value in node.inputs]}"):
                 raise
 
-    def result(self, value: Value) -> Value:
-        """A value as it leaves the program."""
-        return self.value(value)
-
     def fork(self, graph: Graph, position: int, rest: Rest) -> list[Value]:
         """Lowers what follows an If inside each of its arms, since their results differ in rank."""
         node, path, rest = graph.nodes[position], self.path, (*rest, (graph, position))

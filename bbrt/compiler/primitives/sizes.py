@@ -81,7 +81,7 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
         return [int(number) for number in value.constant.flat]
     if (contents := contents_of(value)) is not None:
         return list(contents.flat)
-    if node := made_by(value, reshaped):
+    if (node := made_by(value, reshaped)) and isinstance(node.inputs[0].size, int):
         return sizes_of(node.inputs[0], low, high)
     if (node := made_by(value, concatenate)) and node.attributes["axis"] == 0:
         return [size for part in node.inputs for size in sizes_of(part, low, high)]
