@@ -23,7 +23,7 @@ from bbrt.compiler.ir.elements import OBJECT, element_of
 from bbrt.compiler.ir.graph import Graph, Type, Value
 from bbrt.compiler.ir.guards import Undecided
 from bbrt.compiler.ir.options import Options
-from bbrt.compiler.primitives.sizes import MAX_CONTENTS
+from bbrt.compiler.primitives.contents import MAX_CONTENTS
 from bbrt.errors import Error
 from bbrt.program import Program
 

@@ -126,7 +126,8 @@ def test_a_stream_goes_on_through_a_failed_guard():
 
 
 def chosen_ranks(count):
-    arms = "<then_branch = a () => (p{0}) {{ p{0} = Unsqueeze(x, zero) }}, else_branch = b () => (q{0}) {{ q{0} = Neg(x) }}>"
+    arms = """<then_branch = a () => (p{0}) {{ p{0} = Unsqueeze(x, zero) }},
+               else_branch = b () => (q{0}) {{ q{0} = Neg(x) }}>"""
     ifs = "\n".join(f"t{n} = If(c{n}) {arms.format(n)}" for n in range(count))
     inputs, terms = (", ".join(form.format(n) for n in range(count)) for form in ("bool c{}", "t{}"))
     return parse(f"(float[k] x, {inputs}) => (y) <int64[1] zero = {{0}}> {{ {ifs}\n y = Sum({terms}) }}")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,13 +28,14 @@ class Type(NamedTuple):
 _UNTYPED = Type(UNKNOWN, ())
 
 
-def _operator(name: str, reflected: bool = False) -> Any:
-    def method(self: Value, other: Any) -> Value:
-        from bbrt.compiler.primitives import elementwise
+class Arithmetic(NamedTuple):
+    """What Python's operators on values build. primitives/elementwise.py supplies it."""
 
-        return getattr(elementwise, name)(*((other, self) if reflected else (self, other)))
-
-    return method
+    add: Callable[..., Value]
+    subtract: Callable[..., Value]
+    multiply: Callable[..., Value]
+    divide: Callable[..., Value]
+    negative: Callable[..., Value]
 
 
 class Value:
@@ -42,6 +43,7 @@ class Value:
 
     __slots__ = ("_epoch", "_shape", "constant", "container", "element", "is_lazy", "name", "node", "uses")
     __array_ufunc__ = None
+    arithmetic: ClassVar[Arithmetic]
 
     def __init__(self, type: Type | None = None, name: str = "", constant: np.ndarray | None = None) -> None:
         self.element, shape, self.container = type or _UNTYPED
@@ -83,14 +85,31 @@ class Value:
         return repr(self.type)
 
     def __neg__(self) -> Value:
-        from bbrt.compiler.primitives.elementwise import negative
+        return self.arithmetic.negative(self)
 
-        return negative(self)
+    def __add__(self, other: Value | float) -> Value:
+        return self.arithmetic.add(self, other)
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    def __radd__(self, other: float) -> Value:
+        return self.arithmetic.add(other, self)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self.arithmetic.subtract(self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.arithmetic.subtract(other, self)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self.arithmetic.multiply(self, other)
+
+    def __rmul__(self, other: float) -> Value:
+        return self.arithmetic.multiply(other, self)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self.arithmetic.divide(self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.arithmetic.divide(other, self)
 
 
 class Node:

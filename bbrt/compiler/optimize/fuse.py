@@ -14,8 +14,8 @@ from bbrt.compiler.optimize.epilogue import extended, move_into_registers
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.rewriting import count_uses, either_order, operands_of, rewrite
 from bbrt.compiler.primitives import chains
-from bbrt.compiler.primitives.elementwise import step
 from bbrt.compiler.primitives.kernels import kernel, kernel_call
+from bbrt.compiler.primitives.steps import step
 from bbrt.compiler.primitives.views import broadcast_to
 from bbrt.kernels.tensors.elementwise import MAX_INPUTS, MAX_REGISTERS, MAX_STEPS
 

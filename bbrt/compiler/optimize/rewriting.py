@@ -9,7 +9,8 @@ from bbrt.chain_functions import Function
 from bbrt.compiler.ir.building import Primitive, builder, building, each_output
 from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.graph import Graph, Node, Value
-from bbrt.compiler.primitives.elementwise import mapped, step
+from bbrt.compiler.primitives.elementwise import mapped
+from bbrt.compiler.primitives.steps import step
 from bbrt.errors import ModelError
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]

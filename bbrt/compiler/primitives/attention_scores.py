@@ -12,11 +12,11 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, computed
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.attention import Masks, Scoring, check_operands, tiled_attention
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, equal, less, less_equal, sqrt, tanh, where, widened
 from bbrt.compiler.primitives.indexing import arange
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.reductions import reduce_max, softmax
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import along, broadcast_to, concatenate, reshape, slice_axis
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from bbrt.compiler.frontend.passes.captures import lift
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, building, each_output, given_types, primitive
+from bbrt.compiler.ir.captures import lift
 from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import BOOL, INT64, OBJECT
 from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.ir.guards import GUARD, Undecided, decide, in_example, requirement
+from bbrt.compiler.primitives.contents import contents_of
 from bbrt.compiler.primitives.objects import covering, pack
-from bbrt.compiler.primitives.sizes import contents_of, fresh_symbol
+from bbrt.compiler.primitives.sizes import fresh_symbol
 from bbrt.compiler.primitives.views import reshape
 from bbrt.errors import ModelError
 

@@ -13,10 +13,10 @@ from bbrt.compiler.ir.building import primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
-from bbrt.compiler.ir.elements import BOOL, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, computed
-from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.primitives.chains import Step, chain
-from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
+from bbrt.compiler.ir.elements import BOOL, INT32, INT64, computed
+from bbrt.compiler.ir.graph import Arithmetic, Value
+from bbrt.compiler.primitives.contents import MAX_CONTENTS, symbolic_contents, tensor_of
+from bbrt.compiler.primitives.steps import cast_steps, step, step_type
 from bbrt.compiler.primitives.views import with_rank
 from bbrt.kernels.tensors.elementwise import supports
 
@@ -53,48 +53,17 @@ _ON_CONDITIONS: dict[Function, Callable[..., Dim]] = _ON_SIZES | {
 }
 
 
-def _step_type(*operands: Value, function: Function, element: int) -> Type:
-    return Type(element, broadcast_shapes(*(operand.shape for operand in operands)))
-
-
-@primitive(_step_type, follows_layout=True, final=True)
-def step(*operands: Value, function: Function, element: int) -> Value | None:
-    """One step of a chain, on types that the kernel computes in. Fusion gathers these."""
-    if any(operand.constant is None for operand in operands):
-        return None
-    only = Step(function, element, tuple(range(len(operands))))
-    return chain(operands, [only], _step_type(*operands, function=function, element=element))
-
-
-def _cast_steps(x: Value, element: int) -> Value:
-    if x.element == element:
-        return x
-    if element == BOOL:
-        wide = _cast_steps(x, computed(x.element))
-        return step(wide, constant(np.zeros((1,) * x.rank), wide.element), function=Function.NOT_EQUAL, element=BOOL)
-    # A float64 goes straight to a narrow float, so that it is rounded once.
-    between = FLOAT64 if x.element == FLOAT64 and element in FLOATS else computed(element)
-    for stop in (computed(x.element), between, element):
-        if stop != x.element:
-            x = step(x, function=Function.CAST, element=stop)
-    return x
-
-
-@primitive(_step_type, follows_layout=True)
+@primitive(step_type, follows_layout=True)
 def mapped(*operands: Value, function: Function, element: int) -> Value:
     """A function of operands of one rank, of any types. Build it with `apply` or the functions below."""
     if function == Function.CAST:
-        return _cast_steps(operands[0], element)
-    if function == Function.WHERE and element == COMPLEX128:  # too wide for a chain's registers
-        from bbrt.compiler.primitives.indexing import where_by_lookup
-
-        return where_by_lookup(*operands)
+        return cast_steps(operands[0], element)
     working = operands[-1].element
     if function == Function.WHERE or supports(function, working):
         return step(*operands, function=function, element=element)
     working = computed(working)
-    widened = [_cast_steps(operand, working) for operand in operands]
-    return _cast_steps(step(*widened, function=function, element=BOOL if function in COMPARISONS else working), element)
+    widened = [cast_steps(operand, working) for operand in operands]
+    return cast_steps(step(*widened, function=function, element=BOOL if function in COMPARISONS else working), element)
 
 
 def apply(function: Function, *operands: Any) -> Value:
@@ -166,6 +135,8 @@ less_equal = _function(Function.LESS_EQUAL)
 logical_and = _function(Function.BITWISE_AND)
 logical_or = _function(Function.BITWISE_OR)
 logical_xor = _function(Function.BITWISE_XOR)
+
+Value.arithmetic = Arithmetic(add, subtract, multiply, divide, negative)
 
 
 def logical_not(x: Value) -> Value:

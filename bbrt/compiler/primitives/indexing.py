@@ -13,10 +13,11 @@ from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, req
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, COMPLEX64, COMPLEX128, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
 from bbrt.compiler.ir.graph import Shape, Type, Value
+from bbrt.compiler.primitives.contents import MAX_CONTENTS, contents_of, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, where, widened
 from bbrt.compiler.primitives.kernels import host, kernel
-from bbrt.compiler.primitives.sizes import MAX_CONTENTS, contents_of, size_of, symbolic_contents, tensor_of
-from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack
+from bbrt.compiler.primitives.sizes import size_of
+from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack, with_rank
 from bbrt.kernels.tensors.gather import INDEXED as INDEXED
 from bbrt.kernels.tensors.scatter import REDUCTIONS
 
@@ -124,6 +125,8 @@ def take_along_axis(x: Value, indices: Value, *, axis: int) -> Value:
 def where_by_lookup(condition: Value, if_true: Value, if_false: Value) -> Value:
     """`where`, for elements of any size."""
     shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
+    require(condition.element == BOOL, "expected a bool condition, found {0}", condition)
+    condition = with_rank(condition, len(shape))
     both = stack([broadcast_to(if_false, shape), broadcast_to(if_true, shape)], 0)
     sides = reshape(cast(condition, INT32), (*condition.shape, 1))
     return take(both, sides, follows=(INDEXED, *range(len(shape))), shape=shape)

@@ -9,9 +9,9 @@ from bbrt.compiler.ir.building import builder, building, options, primitive
 from bbrt.compiler.ir.checks import require
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS, INT64, computed
 from bbrt.compiler.ir.graph import Shape, Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import host, kernel
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.kernels.tensors.random import DISTRIBUTIONS
 
 KEY = Type(INT64, ())

@@ -1,60 +1,20 @@
-"""Between sizes and the small integer tensors that hold them."""
+"""Sizes that a tensor holds, which an instruction reads if only a run can know them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, made_by, primitive
 from bbrt.compiler.ir.checks import fixed_size, require
-from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim, Symbol
-from bbrt.compiler.ir.elements import BOOL, INT32, INT64, INTEGERS
-from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.primitives.kernels import kernel
+from bbrt.compiler.ir.elements import BOOL, INT64, INTEGERS
+from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import contents_of
+from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.views import concatenate, reshape, reshaped
 
-MAX_CONTENTS = 64  # elements of a tensor that is followed symbolically
 MAX_READ = 1 << 16  # sizes from one tensor. The longest such list is a Split's, with one for each output.
-
-
-@primitive(lambda *, sizes, shape, element: Type(element, shape))
-def symbolic(*, sizes: tuple[Dim, ...], shape: tuple[int, ...], element: int) -> Value:
-    """A tensor whose elements are formulas. It costs an instruction only if it is used as data."""
-    from bbrt.compiler.primitives.elementwise import cast
-
-    return cast(kernel("movement.sizes", Type(INT64, shape), sizes=sizes), element)
-
-
-def tensor_of(sizes: Any, element: int = INT64) -> Value:
-    """The tensor that holds a size, a list of sizes or an object array of them."""
-    array = np.asarray(sizes, dtype=object)
-    flat = tuple(dims.resolve(size) for size in array.flat)
-    if all(isinstance(size, int) for size in flat):
-        wrapped: list[Any] = [(size + 2**63) % 2**64 - 2**63 for size in flat]
-        return constant(np.array(wrapped, np.int64).reshape(array.shape), element)
-    return symbolic(sizes=flat, shape=array.shape, element=element)
-
-
-def contents_of(value: Value) -> np.ndarray | None:
-    """A small integer or bool tensor's elements as an object array of sizes, if they are known as formulas."""
-    if node := made_by(value, symbolic):
-        sizes = [dims.resolve(size) for size in node.attributes["sizes"]]
-        return np.array(sizes, dtype=object).reshape(node.attributes["shape"])
-    if value.constant is not None and value.element in (INT64, INT32, BOOL) and value.constant.size <= MAX_CONTENTS:
-        return value.constant.astype(np.int64).astype(object)
-    return None
-
-
-def symbolic_contents(values: Sequence[Value]) -> list[np.ndarray] | None:
-    """The contents of all the values, if each is known and they are not all constant."""
-    if not any(made_by(value, symbolic) for value in values):
-        return None
-    known = [contents for value in values if (contents := contents_of(value)) is not None]
-    return known if len(known) == len(values) else None
 
 
 def fresh_symbol(description: str = "", low: int = 0, high: int = dims.LARGEST >> 8) -> Symbol:
@@ -73,9 +33,6 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
 
     Give `low` and `high` only for a value that is certain to lie between them, such as a count made by a kernel.
     """
-    from bbrt.compiler.primitives.elementwise import cast
-    from bbrt.compiler.primitives.views import concatenate, reshaped
-
     require(value.element in INTEGERS or value.element == BOOL, "expected integers, found {0}", value)
     if value.constant is not None:
         return [int(number) for number in value.constant.flat]
@@ -96,8 +53,6 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
 
 
 def size_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGEST) -> Dim:
-    from bbrt.compiler.primitives.views import reshape
-
     require(dims.equal(value.size, 1), "expected one element, found {0}", value)
     return sizes_of(value if value.size == 1 else reshape(value, ()), low, high)[0]
 

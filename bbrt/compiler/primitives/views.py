@@ -13,8 +13,8 @@ from bbrt.compiler.ir.checks import require, require_broadcast, same_element, sa
 from bbrt.compiler.ir.constants import allocate, constant, contiguous, rearrange, scalar_of
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Shape, Type, Value
+from bbrt.compiler.primitives.contents import MAX_CONTENTS, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
-from bbrt.compiler.primitives.sizes import MAX_CONTENTS, symbolic_contents, tensor_of
 
 
 def replaced(items: Sequence[Any], index: int, item: Any) -> tuple[Any, ...]:

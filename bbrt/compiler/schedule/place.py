@@ -14,9 +14,9 @@ from bbrt.compiler.optimize.epilogue import ADDEND
 from bbrt.compiler.optimize.fuse import Chain
 from bbrt.compiler.primitives import chains
 from bbrt.compiler.primitives.control import branched, looped
-from bbrt.compiler.primitives.elementwise import step
 from bbrt.compiler.primitives.kernels import host_call, kernel_call
 from bbrt.compiler.primitives.sizes import read_sizes
+from bbrt.compiler.primitives.steps import step
 from bbrt.compiler.primitives.views import broadcasted, concatenate, reshaped, sliced, transposed
 from bbrt.compiler.schedule.actions import Extension, HostCall, Schedule, dense_view
 from bbrt.compiler.schedule.buffers import Storage

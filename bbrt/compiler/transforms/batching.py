@@ -16,10 +16,10 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOATS
 from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.primitives import convolution, elementwise, indexing, products, reductions, triangular, views
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.control import branched, loop, looped, replay, subgraph, with_inputs
 from bbrt.compiler.primitives.indexing import INDEXED, gather
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import along, broadcast_to, move_axis, reshape, with_rank
 from bbrt.compiler.transforms import captured, closed, dependents, loop_dependents, nodes_within, recorded
 from bbrt.compiler.transforms.definitions import DEFINITIONS

@@ -16,13 +16,13 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import INT64
 from bbrt.compiler.ir.graph import Shape, Value
 from bbrt.compiler.primitives import convolution, elementwise, indexing, normalization, products, reductions, views
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, equal, exp, less, logical_and, sqrt, where
 from bbrt.compiler.primitives.indexing import INDEXED, arange, scatter, take
 from bbrt.compiler.primitives.ordering import cumulative
 from bbrt.compiler.primitives.padding import pad, padded
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.reductions import reduce_mean, reduce_sum
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.transposed_convolution import convolve_transposed
 from bbrt.compiler.primitives.triangular import cholesky, solve_triangular
 from bbrt.compiler.primitives.views import along, broadcast_to, full, replaced, reshape, slice_axis, transpose

@@ -14,9 +14,10 @@ from bbrt.compiler.ir.building import builder
 from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.elements import FLOATS, OBJECT
 from bbrt.compiler.ir.graph import Graph, Node, Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.control import branch, copied, inline, loop, looped, replay, with_inputs
 from bbrt.compiler.primitives.indexing import gather, gathered
-from bbrt.compiler.primitives.sizes import fresh_symbol, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import fresh_symbol, size_of
 from bbrt.compiler.primitives.views import move_axis, reshape
 from bbrt.compiler.transforms import captured, closed, dependents, described, loop_dependents, nodes_within, recorded
 from bbrt.compiler.transforms.definitions import DEFINITIONS

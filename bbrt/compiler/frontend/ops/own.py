@@ -8,10 +8,11 @@ from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.elements import FLOATS
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.control import Body, loop
 from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.random import KEY, derive_key, draw
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.triangular import cholesky, solve_triangular
 from bbrt.compiler.primitives.views import full
 from bbrt.compiler.transforms import recorded

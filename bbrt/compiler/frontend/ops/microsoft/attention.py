@@ -24,10 +24,11 @@ from bbrt.compiler.primitives.attention import (
     unpack_heads,
 )
 from bbrt.compiler.primitives.attention_scores import Stages, attend, with_default_scale
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, less, less_equal, logical_and, where
 from bbrt.compiler.primitives.indexing import INDEXED, arange, take
 from bbrt.compiler.primitives.products import matmul
-from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import (
     along,
     broadcast_to,

@@ -11,12 +11,12 @@ from bbrt.compiler.ir.checks import checked_axis, require, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT32, FLOATS, INT32, INT64, UINT8
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, equal, where
 from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.lazy_weights import Packing, dequantize_blocks
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.quantization import bit_fields, dequantize, spread
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import broadcast_to, full, replaced, reshape, slice_axis
 
 

@@ -15,10 +15,10 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, INT8, UINT8
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import apply, cast, clip, less, maximum, minimum, where
 from bbrt.compiler.primitives.indexing import arange, following_all_but, take
 from bbrt.compiler.primitives.quantization import bit_fields, dequantize, quantize, steps_of
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import along, concatenate, full, replaced, reshape, slice_axis
 from bbrt.errors import ModelError
 

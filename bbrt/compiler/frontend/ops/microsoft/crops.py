@@ -9,9 +9,10 @@ from bbrt.compiler.ir.checks import require, require_choice, same_shape
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, INT32
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, ceil, equal, floor, less_equal, logical_and, where, widened
 from bbrt.compiler.primitives.indexing import INDEXED, arange, as_indices, take
-from bbrt.compiler.primitives.sizes import sizes_of, tensor_of
+from bbrt.compiler.primitives.sizes import sizes_of
 from bbrt.compiler.primitives.views import along, broadcast_to, channels_first, channels_last, reshape, split, stack
 
 

@@ -12,11 +12,11 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import absolute, cast, maximum, sigmoid, sqrt
 from bbrt.compiler.primitives.normalization import normalize
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.reductions import reduce_sum
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import broadcast_to, reshape
 
 SMALLEST_AGREEMENT = 1e-6  # EngramGate's, by its schema

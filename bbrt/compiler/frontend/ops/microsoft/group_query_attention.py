@@ -15,9 +15,10 @@ from bbrt.compiler.ir.elements import FLOAT32, INT64
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.attention import SWAP_HEADS, Masks, Scoring, merge_heads, unpack_heads
 from bbrt.compiler.primitives.attention_scores import attend, with_default_scale
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, minimum
 from bbrt.compiler.primitives.indexing import gather
-from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import along, broadcast_to, slice_axis, split, transpose, with_rank
 from bbrt.errors import ModelError
 

@@ -15,9 +15,9 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, INT64
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, where, widened
 from bbrt.compiler.primitives.indexing import INDEXED, arange, gather, take
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import along, move_axis, reshape, slice_axis
 
 

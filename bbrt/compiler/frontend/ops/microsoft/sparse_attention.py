@@ -14,10 +14,11 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.elements import FLOAT32, INT64
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import apply, cast, less, less_equal, maximum, where
 from bbrt.compiler.primitives.indexing import INDEXED, arange, gather, take
 from bbrt.compiler.primitives.reductions import reduce_sum
-from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import along, broadcast_to, full, reshape, slice_axis, stack
 
 

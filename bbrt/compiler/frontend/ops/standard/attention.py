@@ -22,12 +22,12 @@ from bbrt.compiler.primitives.attention import (
     unpack_heads,
 )
 from bbrt.compiler.primitives.attention_scores import attend, repeat_heads, scaled_scores, with_default_scale
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, exp, widened
 from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.reductions import softmax
-from bbrt.compiler.primitives.sizes import tensor_of
 from bbrt.compiler.primitives.views import (
     broadcast_to,
     concatenate,

@@ -11,6 +11,7 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS, INT32, INT64
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.optimize.rewriting import operands_of
+from bbrt.compiler.primitives.contents import contents_of, tensor_of
 from bbrt.compiler.primitives.elementwise import (
     absolute,
     cast,
@@ -24,7 +25,7 @@ from bbrt.compiler.primitives.elementwise import (
 )
 from bbrt.compiler.primitives.indexing import arange
 from bbrt.compiler.primitives.padding import zero
-from bbrt.compiler.primitives.sizes import checked_size, contents_of, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import along, reshape, split
 
 EXACT = 2**24  # float32 holds every integer up to this

@@ -9,6 +9,7 @@ from bbrt.compiler.ir.checks import checked_axis, fixed_size, require, require_c
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, COMPLEX64, COMPLEX128, INT64, STRING
 from bbrt.compiler.ir.graph import Shape, Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import apply, cast, less, less_equal, logical_and, where
 from bbrt.compiler.primitives.indexing import (
     INDEXED,
@@ -21,7 +22,7 @@ from bbrt.compiler.primitives.indexing import (
     take_along_axis,
 )
 from bbrt.compiler.primitives.kernels import host
-from bbrt.compiler.primitives.sizes import size_of, tensor_of
+from bbrt.compiler.primitives.sizes import size_of
 from bbrt.compiler.primitives.views import along, replaced, reshape
 
 

@@ -13,10 +13,11 @@ from bbrt.compiler.ir.checks import checked_axis, require
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, FLOAT64, FLOATS, INT64
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import symbolic_contents, tensor_of
 from bbrt.compiler.primitives.elementwise import absolute, cast, equal, log, logical_or, sqrt, where, widened
 from bbrt.compiler.primitives.indexing import arange
 from bbrt.compiler.primitives.reductions import find_extreme, log_softmax, reduce, reduce_sum, reduce_to, softmax
-from bbrt.compiler.primitives.sizes import sizes_of, symbolic_contents, tensor_of
+from bbrt.compiler.primitives.sizes import sizes_of
 from bbrt.compiler.primitives.views import along, reshape
 from bbrt.reduction_kinds import Reduction
 

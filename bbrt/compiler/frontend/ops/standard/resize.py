@@ -14,10 +14,11 @@ from bbrt.compiler.ir.constants import constant, scalar_of
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64, INTEGERS
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even
 from bbrt.compiler.primitives.resizing import CROP, Method, Stretching, resized
 from bbrt.compiler.primitives.sampling import as_floats
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import full, split, with_rank
 from bbrt.kernels.images.resize import MODES, ROUNDINGS, TRANSFORMS
 

@@ -14,12 +14,13 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT64, FLOATS, INT64, computed
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.indexing import arange
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.sampling import as_floats, sampled
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import (
     along,
     broadcast_to,

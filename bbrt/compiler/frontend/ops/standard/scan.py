@@ -10,9 +10,10 @@ from bbrt.compiler.ir.checks import checked_axis, require, same_size
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import STRING
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.control import Body, loop
 from bbrt.compiler.primitives.indexing import arange, gather
-from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import concatenate, full, move_axis, reshape
 
 

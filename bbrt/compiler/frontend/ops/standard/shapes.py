@@ -16,7 +16,8 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, INT64, STRING
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.ir.guards import assume, decide
-from bbrt.compiler.primitives.sizes import checked_size, sizes_of, tensor_of
+from bbrt.compiler.primitives.contents import tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import broadcast_to, concatenate, replaced, reshape, transpose
 
 _CONSTANT_ELEMENTS = {"value": None, "sparse_value": None} | {

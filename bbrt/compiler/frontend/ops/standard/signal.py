@@ -13,10 +13,11 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.convolution import convolve
 from bbrt.compiler.primitives.elementwise import cast, widened
 from bbrt.compiler.primitives.kernels import host
-from bbrt.compiler.primitives.sizes import checked_size, size_of, tensor_of
+from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import full, reshape
 from bbrt.compiler.primitives.windows import Window
 

@@ -9,6 +9,7 @@ from bbrt.compiler.ir.checks import checked_axes, checked_axis, require, same_si
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives import views
+from bbrt.compiler.primitives.indexing import arange, gather
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 
 TENSORFLOW_END = 10**9  # what tf2onnx writes for the end of an axis
@@ -41,8 +42,6 @@ def slice_range(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     forward = dims.maximum(dims.ceiling_divide(dims.minimum(end, size) - start, dims.maximum(step, 1)), 0)
     if dims.is_at_most(1, step):
         return views.slice_axis(x, axis, start, forward, step)
-    from bbrt.compiler.primitives.indexing import arange, gather
-
     last = dims.minimum(start, size - 1)
     backward = dims.maximum(dims.ceiling_divide(last - dims.maximum(end, -1), dims.maximum(-step, 1)), 0)
     falling = dims.less(step, 0)
