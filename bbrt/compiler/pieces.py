@@ -7,7 +7,6 @@ the first node that needs to see data. loading/piecewise.py runs the pieces.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,7 +163,7 @@ class Pieces:
             for value, datum in data.items()
             if datum.container is None and not declared[value.name].HasField("shape")
         }
-        return replace(self._options, shapes=ranks | dict(self._options.shapes))
+        return self._options._replace(shapes=ranks | dict(self._options.shapes))
 
     def _lower_static(self, value: Value, lowering: Lowering) -> None:
         if value in self._outer:

@@ -132,7 +132,7 @@ def test_without_protobuf_the_error_says_what_to_run(saved):
         except bbrt.ModelError as error:
             print(error)
     """
-    assert "bbrt compile old.bbrt -o new.bbrt" in run_python(code, for_other_kernels(saved))
+    assert "`bbrt compile` must update it" in run_python(code, for_other_kernels(saved))
 
 
 def test_the_frozen_file_of_format_1():

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 
 def _function_of(node: Node) -> FunctionProto:
+    schema: Any = installed_schema(node.op)  # onnx's stubs omit its functions
     import onnx
 
-    schema: Any = installed_schema(node.op)  # onnx's stubs omit its functions
     versions = schema.function_opset_versions + schema.context_dependent_function_opset_versions
     version = max((each for each in versions if each <= node.op.opset), default=min(versions))
     if version in schema.function_opset_versions:

@@ -56,13 +56,19 @@ def has_valid_text(model: bytes) -> bool:
     return True
 
 
+def _sharing_equal_items(numbers: list[int]) -> list[int]:
+    """An int takes four times the memory of its place in a list, and a forest's long lists hold few different ones."""
+    shared: dict[int, int] = {}
+    return [*map(shared.setdefault, numbers, numbers)]
+
+
 def attribute_value(proto: AttributeProto) -> object:
     """As `onnx.helper.get_attribute_value` gives it, but with text decoded. None if it has no type."""
     match proto.type:
         case AttributeProto.INT:
             return proto.i
         case AttributeProto.INTS:
-            return proto.ints[:]
+            return _sharing_equal_items(proto.ints[:])
         case AttributeProto.FLOAT:
             return proto.f
         case AttributeProto.FLOATS:
@@ -70,7 +76,9 @@ def attribute_value(proto: AttributeProto) -> object:
         case AttributeProto.STRING:
             return proto.s.decode()
         case AttributeProto.STRINGS:
-            return [text.decode() for text in proto.strings]
+            encoded = proto.strings[:]
+            texts = {each: each.decode() for each in set(encoded)}  # a forest repeats two names for every node
+            return [texts[each] for each in encoded]
         case AttributeProto.TENSOR:
             return proto.t
         case AttributeProto.TENSORS:

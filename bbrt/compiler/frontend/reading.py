@@ -332,11 +332,12 @@ def read_model(source: Any, snapshots: Snapshots | None = None) -> Source:
             skeleton = reader.lift(data.data, ModelProto.DESCRIPTOR)
         else:
             raise ModelError(f"expected a path, bytes or an onnx.ModelProto, found {type(source).__name__}")
+        needs_repair = not has_valid_text(skeleton)  # first, so that the two parsed models never coexist
         proto = _parse(ModelProto, skeleton)
     except (DecodeError, EncodeError) as error:
         raise UnreadableModel(f"{name} cannot be read as ONNX: {error}") from None
     if not proto.HasField("graph"):
         raise UnreadableModel(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")
-    if not has_valid_text(skeleton):
+    if needs_repair:
         _repair_text(proto)
     return Source(proto, reader.blocks, list(reader.files))

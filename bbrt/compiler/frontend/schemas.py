@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from bbrt.compiler.frontend.messages import attribute_value
 from bbrt.compiler.frontend.tables.schemas import OPSETS, SCHEMAS
 from bbrt.compiler.ir.graph import Operation
+from bbrt.errors import ModelError
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -39,8 +40,10 @@ def summary_of(schema: OpSchema) -> Schema:
 
 
 def installed_schema(operation: Operation) -> OpSchema | None:
-    import onnx.defs
-
+    try:
+        import onnx.defs
+    except ModuleNotFoundError as error:
+        raise ModelError(f"{operation} in opset {operation.opset} needs the onnx package ({error})") from error
     try:
         return onnx.defs.get_schema(operation.name, min(operation.opset, 2**31 - 1), operation.domain)
     except onnx.defs.SchemaError:
@@ -66,7 +69,7 @@ def schema_of(operation: Operation) -> Schema | None:
         since = max((version for version in versions if version <= opset), default=None)
         return None if since is None else Schema(*versions[since])
     # Outside its own domains, `onnx` knows only what a program that has imported it has registered.
-    if domain in OPSETS or domain.startswith("ai.onnx.") or "onnx" in sys.modules:
+    if domain in OPSETS or domain.startswith("ai.onnx.") or sys.modules.get("onnx"):
         schema = installed_schema(operation)
         return summary_of(schema) if schema else None
     return None

@@ -38,14 +38,17 @@ def constant(data: Any, element: int | None = None) -> Value:
 
 
 def _pages(size: int) -> np.ndarray:
-    try:
-        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    whole = size - size % HUGE_PAGE_BYTES
+    try:  # Linux starts a mapping on a huge page only if its length is a multiple of one
+        pages = mmap.mmap(-1, size + -size % HUGE_PAGE_BYTES if whole else size, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):
         raise MemoryError(f"{size:,} bytes for one constant") from None
-    if size >= HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+    if whole and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)  # faulting in small pages takes longer than filling them
-    return np.frombuffer(pages, np.uint8)
+            pages.madvise(mmap.MADV_HUGEPAGE, 0, whole)  # faulting in small pages takes longer than filling them
+            if whole < size:
+                pages.madvise(mmap.MADV_NOHUGEPAGE, whole)
+    return np.frombuffer(pages, np.uint8, size)
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Options:
-    shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
+class Options(NamedTuple):
+    shapes: Mapping[str, Sequence[int | str | None]] = MappingProxyType({})
     precision: str = "f32"
     seed: int | None = None  # every call draws the same numbers
     sequence_seed: int | None = None  # starts a sequence, for the random operators that have no seed of their own

@@ -37,11 +37,12 @@ def recipe(log: CopyLog, block: int, constants: Extents) -> tuple[list[int], lis
     return [memory.end - memory.start for memory in temporaries], [step for _, step in sorted(steps, reverse=True)]
 
 
-def follow(size: int, temporaries: list[int], steps: list[Any], constants: Sequence[np.ndarray]) -> np.ndarray:
+def follow(size: int, temporaries: list[int], steps: list[Any], constants: Sequence[np.ndarray]) -> bytearray:
     """The block that a recipe gives. A bad one raises ValueError, TypeError, LookupError or OverflowError."""
     if max([size, *temporaries]) > sum(constant.nbytes for constant in constants):
         raise ValueError("a recipe makes more than its constants hold")
-    buffers = [np.zeros(length, np.uint8) for length in (size, *temporaries)]
+    block = bytearray(size)
+    buffers = [np.frombuffer(block, np.uint8), *(np.zeros(length, np.uint8) for length in temporaries)]
 
     def view(shape: tuple[int, ...], itemsize: int, buffer: int, offset: int, strides: tuple[int, ...]) -> np.ndarray:
         data = buffers[buffer] if buffer >= 0 else constants[-1 - buffer]
@@ -55,4 +56,4 @@ def follow(size: int, temporaries: list[int], steps: list[Any], constants: Seque
         if target[0] < 0:
             raise ValueError("a recipe writes to a constant")
         np.copyto(view(shape, itemsize, *target), view(shape, itemsize, *source))
-    return buffers[0]
+    return block

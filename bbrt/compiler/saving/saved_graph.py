@@ -79,7 +79,7 @@ def compile_with_graph(source: Source, options: dict[str, Any]) -> tuple[Program
             return "constant", index
         temporaries, steps = recipe(log, number, extents)
         with suppress(*_BAD_DATA):
-            if steps and _are_equal(block, follow(len(block), temporaries, steps, constants)):
+            if steps and follow(len(block), temporaries, steps, constants) == block.data:
                 return "recipe", len(block), temporaries, steps
         originals.append(block)
         return "original", len(originals) - 1
@@ -121,7 +121,7 @@ def recover(saved: File) -> Source:
     try:
         description = decode(saved.graph.description)
         blocks = [
-            follow(details[0], details[1], details[2], saved.constants)
+            np.frombuffer(follow(details[0], details[1], details[2], saved.constants), np.uint8)
             if kind == "recipe"
             else stored[kind][details[0]]
             for kind, *details in description["blocks"]
