@@ -7,11 +7,12 @@ import onnx
 import pytest
 from microsoft_support import DOMAIN, defaults_of
 from onnxruntime.capi._pybind_state import get_all_operator_schema, get_all_opkernel_def
-from support import check, normal, single
+from support import check, normal, peer, single
 
 from bbrt.compiler.frontend.messages import attribute_value
 from bbrt.compiler.frontend.ops.microsoft.attention import attend_projected
 from bbrt.compiler.frontend.ops.standard.integer_products import _convolved_sums
+from bbrt.compiler.frontend.ops.standard.recurrent import _activations, _recurrent
 from bbrt.compiler.frontend.registry import Operator, operator_of, operators
 from bbrt.compiler.frontend.schemas import OPSETS, has_function_body, schema_of
 from bbrt.compiler.ir.graph import Operation
@@ -24,22 +25,26 @@ CPU_KERNELS = {
 ABANDONED = {("Pad", 1), ("Tile", 1), ("Upsample", 1)}
 # Some schemas call these optional, but give them no default, and the operator means nothing without them.
 NEEDED = {"cats_int64s", "cats_strings", "coefficients", "inputdimensions", "kernel_shape", "shape"}
+RECURRENT = [_recurrent, _activations]
 # What takes the attributes that these operators pass on.
 PASSED_ON = {
-    "Attention": attend_projected,
-    "CastLike": ("", "Cast"),
-    "ConvInteger": _convolved_sums,
-    "ConvTransposeWithDynamicPads": ("", "ConvTranspose"),
-    "FusedConv": ("", "Conv"),
-    "NhwcMaxPool": ("", "MaxPool"),
-    "QAttention": attend_projected,
-    "QEmbedLayerNormalization": (DOMAIN, "EmbedLayerNormalization"),
-    "QLinearAveragePool": ("", "AveragePool"),
-    "QLinearConv": _convolved_sums,
+    "Attention": [attend_projected],
+    "CastLike": [("", "Cast")],
+    "ConvInteger": [_convolved_sums],
+    "ConvTransposeWithDynamicPads": [("", "ConvTranspose")],
+    "DynamicQuantizeLSTM": [("", "LSTM"), *RECURRENT],
+    "FusedConv": [("", "Conv")],
+    "GRU": RECURRENT,
+    "LSTM": RECURRENT,
+    "NhwcMaxPool": [("", "MaxPool")],
+    "QAttention": [attend_projected],
+    "QEmbedLayerNormalization": [(DOMAIN, "EmbedLayerNormalization")],
+    "QLinearAveragePool": [("", "AveragePool")],
+    "QLinearConv": [_convolved_sums],
+    "RNN": RECURRENT,
 }
 # These take any attribute, and look for those that they know.
 READ_BY_NAME = {"Constant", "LabelEncoder", "QLinearSoftmax", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
-READ_BY_NAME |= {"RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"}
 
 
 def operation_of(schema):
@@ -67,12 +72,10 @@ OWN = [
 
 
 def takers(schema):
-    """The operator, and the function that takes the attributes which it passes on without naming them."""
+    """The operator, and the functions that take the attributes which it passes on without naming them."""
     operator = operator_of(operation_of(schema))
-    if not operator.takes_any_attributes:
-        return [operator]
-    target = PASSED_ON[schema.name]
-    return [operator, operators()[target] if isinstance(target, tuple) else Operator(target)]
+    targets = PASSED_ON[schema.name] if operator.takes_any_attributes else []
+    return [operator, *(operators()[each] if isinstance(each, tuple) else Operator(each) for each in targets)]
 
 
 @pytest.mark.parametrize("schema", registered(STANDARD + OWN))
@@ -97,7 +100,7 @@ def test_defaults_are_onnx_runtimes(schema):
     for name, proto in defaults_of(schema).items():
         default = parameters[name].default
         if default is inspect.Parameter.empty:  # then the attribute goes on to a standard operator, with its schema
-            default = schema_of(Operation(*PASSED_ON[schema.name], OPSETS[""])).defaults[name]
+            default = schema_of(Operation(*PASSED_ON[schema.name][0], OPSETS[""])).defaults[name]
         assert default == pytest.approx(attribute_value(proto)), name
 
 
@@ -121,3 +124,10 @@ def test_the_page_of_operators_is_current():
 def test_hints_are_ignored():
     check(*single("Reshape", [normal(2, 3)], opset=1, shape=[3, 2], consumed_inputs=[0]))
     check(*single("Relu", [normal(2, 3)], __note="from a tool"))
+
+
+@pytest.mark.parametrize(("name", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_the_first_recurrent_layers_run_on_their_defaults(name, gates):
+    inputs = [normal(3, 2, 4), normal(1, gates * 5, 4), normal(1, gates * 5, 5)]
+    expected = peer(*single(name, inputs, outputs=2, hidden_size=5))
+    check(*single(name, inputs, outputs=2, opset=1, hidden_size=5), expected=expected)

@@ -45,6 +45,7 @@ MASK_FILTER_VALUE = -10000.0
 
 
 def _unstack(x: Value, axis: int, count: int) -> list[Value]:
+    require(axis < x.rank, "expected {0} tensors packed along axis {1}, found {2}", count, axis, x)
     same_size(x.shape[axis], count, f"axis {axis} of {x} and the number of tensors packed in it")
     return [reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in split(x, axis, [1] * count)]
 

@@ -26,9 +26,10 @@ from bbrt.errors import ModelError
 def _heads(query: Value, key: Value | None, value: Value | None, heads: int, key_heads: int) -> list[Value]:
     """Queries, keys and values as [batch, tokens, heads, size]. A layer that shares another's cache has no new keys."""
     if key and value:
-        fits = dims.either(dims.equal(key.shape[1], query.shape[1]), dims.equal(key.shape[1], 0))
-        require(fits, "there are {0} queries, but {1} new keys", query.shape[1], key.shape[1])
-        return [unpack_heads(query, heads), unpack_heads(key, key_heads), unpack_heads(value, key_heads)]
+        q, k, v = unpack_heads(query, heads), unpack_heads(key, key_heads), unpack_heads(value, key_heads)
+        fits = dims.either(dims.equal(k.shape[1], q.shape[1]), dims.equal(k.shape[1], 0))
+        require(fits, "there are {0} queries, but {1} new keys", q.shape[1], k.shape[1])
+        return [q, k, v]
     require(min(heads, key_heads) > 0 and not (key or value), "expected heads, and both key and value or none")
     return split(unpack_heads(query, heads + 2 * key_heads), 2, [heads, key_heads, key_heads])
 
@@ -115,6 +116,7 @@ def GroupQueryAttention(
     if sliding_window_cache:
         if not (past_key and past_value and local_window_size > 0 and not qk_output):
             raise ModelError("sliding_window_cache needs a past and local_window_size, and has no qk_output")
+        require(past_key.rank == 4, "expected a cache of rank 4, found {0}", past_key)
         capacity = past_key.shape[2]
         before, after = (evicted(seen, capacity, local_window_size) for seen in (starts, ends))
         starts, ends, total = starts - before, ends - before, capacity + tokens

@@ -10,7 +10,7 @@ from bbrt.compiler.frontend.ops.microsoft.fused import DOMAIN
 from bbrt.compiler.frontend.ops.standard import attention
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.checks import require, require_choice, same_size
+from bbrt.compiler.ir.checks import fixed_size, require, require_choice, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, INT64
@@ -56,12 +56,14 @@ def RotaryEmbedding(
     scale: float = 1.0,  # ONNX Runtime reads it, and never applies it
     is_packed_batching: int = 0,  # only lets there be more tokens than the tables have positions
 ) -> Value:
+    require(x.rank in (3, 4), "expected an input of rank 3 or 4, found {0}", x)
+    cos, sin = (_used_part(cache, rotary_embedding_dim) for cache in (cos_cache, sin_cache))
     if x.rank == 3 and not num_heads:
-        num_heads = x.shape[2] // (2 * cos_cache.shape[-1])  # type: ignore[assignment]
+        num_heads = fixed_size(x.shape[2] // dims.maximum(2 * cos_cache.shape[1], 1), "the number of heads")
     return attention.RotaryEmbedding(
         x,
-        _used_part(cos_cache, rotary_embedding_dim),
-        _used_part(sin_cache, rotary_embedding_dim),
+        cos,
+        sin,
         token_positions(position_ids, x.shape[-2]),
         interleaved=interleaved,
         num_heads=num_heads,

@@ -81,8 +81,11 @@ def _recurrent(
     hidden_size: int | None = None,
     layout: int = 0,
     clip: float = math.inf,
+    output_sequence: int = 0,  # below opset 7, it allowed the first output to be left out
     **activations: Any,
 ) -> list[Value]:
+    if direction == "foward":  # the default in GRU's first schema
+        direction = "forward"
     require(direction in ("forward", "reverse", "bidirectional"), "there is no direction {0}", repr(direction))
     require(x.rank == r.rank == 3, "expected X and R of rank 3, found {0} and {1}", x, r)
     require(layout in (0, 1) and clip >= 0, "expected a layout of 0 or 1, and a clip that is not negative")

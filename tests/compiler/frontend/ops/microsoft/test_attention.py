@@ -34,6 +34,7 @@ def test_fused_products():
     compare("FusedMatMul", [normal(3, 2, 6, 4), normal(5, 2, 6, 4)], transBatchA=1, transBatchB=1, transB=1)
     inputs = [normal(3, 4), normal(5, 4), normal(5)]
     compare("FusedGemm", inputs, transB=1, alpha=2.0, activation="LeakyRelu", activation_alpha=0.3)
+    compare("FusedGemm", inputs, transB=1, activation="ScaledTanh", activation_alpha=0.3, activation_beta=2.0)
     assert compare("FusedGemm", inputs, constants=[1, 2], transB=1, activation="Relu") == ["dense.product"]
 
 
@@ -89,7 +90,7 @@ def test_packed_multi_head_attention():
 @pytest.mark.parametrize("positions", [np.array([2]), np.array([[0, 4, 1], [7, 7, 3]])])
 def test_rotary_embedding(positions):
     caches = [normal(8, 4), normal(8, 4, seed=1)]
-    check(*microsoft("RotaryEmbedding", [normal(2, 3, 16), positions, *caches], interleaved=1))
+    compare("RotaryEmbedding", [normal(2, 3, 16), positions, *caches], interleaved=1)
     compare("RotaryEmbedding", [normal(2, 2, 3, 12), positions, *caches], num_heads=2, rotary_embedding_dim=8)
 
 
