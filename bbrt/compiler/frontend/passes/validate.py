@@ -13,7 +13,9 @@ from bbrt.errors import ModelError
 
 def unsupported(node: Node) -> Iterator[str]:
     operator = operator_of(node.op)
-    if operator is None:
+    if node.op.domain == "com.microsoft.nchwc":
+        yield "weights that ONNX Runtime ordered for one CPU (use the original model, or save at ORT_ENABLE_EXTENDED)"
+    elif operator is None:
         if not has_function_body(node.op):
             yield f"operator {node.op}"
     elif node.op.domain == "" and node.op.opset == 0:

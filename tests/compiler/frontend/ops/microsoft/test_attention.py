@@ -149,6 +149,12 @@ def test_a_shared_buffer_that_is_full():
         bbrt.compile(model).run(feed)
 
 
+def test_a_layout_for_one_cpu_is_refused_with_the_way_out():
+    model, _ = single("ReorderInput", [normal(1, 8, 2, 2)], domain="com.microsoft.nchwc")
+    with pytest.raises(bbrt.ModelError, match="save at ORT_ENABLE_EXTENDED"):
+        bbrt.compile(model)
+
+
 def test_what_is_not_implemented_is_refused():
     model, _ = microsoft("Attention", [normal(1, 2, 4), normal(4, 12)], num_heads=2, do_rotary=1)
     with pytest.raises(bbrt.ModelError, match="do_rotary"):
