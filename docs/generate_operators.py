@@ -42,7 +42,6 @@ REFUSED = {
     ),
     "Its models also need MatMulPacked, which ONNX Runtime does not run on a CPU.": "GatherPacked",
     "MatMulNBits replaced it.": "MatMulFpQ4",
-    "Not written yet.": "MatMulBnb4 MoE MoEGroupRouter QMoE",
     "They serve single models, and the common converters do not write them.": (
         "AttnLSTM BifurcationDetector MaxpoolWithMask WordConvEmbedding"
     ),

@@ -11,6 +11,7 @@ from support import check, normal, peer, single
 
 from bbrt.compiler.frontend.messages import attribute_value
 from bbrt.compiler.frontend.ops.microsoft.attention import attend_projected
+from bbrt.compiler.frontend.ops.microsoft.experts import _activated
 from bbrt.compiler.frontend.ops.standard.integer_products import _convolved_sums
 from bbrt.compiler.frontend.ops.standard.recurrent import _activations, _recurrent
 from bbrt.compiler.frontend.registry import Operator, operator_of, operators
@@ -36,11 +37,13 @@ PASSED_ON = {
     "FusedConv": [("", "Conv")],
     "GRU": RECURRENT,
     "LSTM": RECURRENT,
+    "MoE": [_activated],
     "NhwcMaxPool": [("", "MaxPool")],
     "QAttention": [attend_projected],
     "QEmbedLayerNormalization": [(DOMAIN, "EmbedLayerNormalization")],
     "QLinearAveragePool": [("", "AveragePool")],
     "QLinearConv": [_convolved_sums],
+    "QMoE": [_activated],
     "RNN": RECURRENT,
 }
 # These take any attribute, and look for those that they know.

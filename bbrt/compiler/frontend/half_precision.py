@@ -41,6 +41,7 @@ OWN_ARITHMETIC = frozenset({"Cholesky", "SolveTriangular"})
 TYPED_BY: dict[str, tuple[int | None, ...]] = {
     "BatchNormalization": (0, 3, 3, 3, 3),
     "LayerNormalization": (0, None, None),
+    "MoEGroupRouter": (0, None, None),
     "RMSNormalization": (1,),
     "SimplifiedLayerNormalization": (1, None),
     "SkipLayerNormalization": (0, None, None, 0),

@@ -21,12 +21,17 @@ def _type(x: Value, lines: Value, bias: Value, **format: int) -> Type:
     return Type(FLOAT32, (*x.shape[:-1], lines.shape[-1]))
 
 
+def line_panels(lines: Value) -> Value:
+    packed = panels(lines)
+    return reshape(packed, (packed.shape[0], *lines.shape[:2], PANEL))
+
+
 @primitive(_type)
 def compressed_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: int) -> Value:
     """Like `dense`, for [block, line, column] words as kernels/products/block_quantized.pyx describes them."""
-    packed = panels(lines)
-    packed = reshape(packed, (packed.shape[0], *lines.shape[:2], PANEL))
-    return finishing_kernel("block_quantized.product", x, packed, bias, _type(x, lines, bias), [bits, header])
+    return finishing_kernel(
+        "block_quantized.product", x, line_panels(lines), bias, _type(x, lines, bias), [bits, header]
+    )
 
 
 class Lines(NamedTuple):

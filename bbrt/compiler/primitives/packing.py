@@ -55,5 +55,12 @@ def panels(weights: Value, pack: Callable[[np.ndarray], np.ndarray] = pack_panel
     return memory[key][1]
 
 
+def float16_panels(weights: Value) -> Value:
+    """A constant of even depth, as kernels/products/block_quantized.pyx reads it."""
+    halves = panels(weights).constant
+    assert halves is not None
+    return constant(halves.reshape(len(halves), 1, -1, 2 * PANEL).view(np.uint32))
+
+
 def padded_to_panels(vector: Value) -> Value:
     return padded_with_zeros(vector, 0, 0, -vector.size % PANEL)

@@ -149,8 +149,7 @@ class _Loop:
             sizes += growth.next_sizes()
         if scalar_of(self.body.outputs[0]):
             results[0] = self.carried[0]  # it is true already, or the body would not have run
-        if placer.stretch is first:
-            self._update_in_place(results)
+        self._update_in_place(results, placer.stretches[first.number : placer.stretch.number])
         self._carry(results)
         _set_sizes(placer, sizes)
 
@@ -164,12 +163,14 @@ class _Loop:
             self.placer.require(unchanged, "a scan output's size changes from {0} to {1}", (symbol.size, size))
         return [*sizes, (self.has_items, 1)] if sizes else []
 
-    def _update_in_place(self, results: list[View]) -> None:
+    def _update_in_place(self, results: list[View], earlier: Sequence[Stretch]) -> None:
+        """For results that are written wholly in the body's last stretch, which follows the `earlier` ones."""
+        begun = [view for stretch in earlier for action in stretch.actions for view in action.outputs]
         for index, target in enumerate(self.carried):
             result, others = results[index], results[:index] + results[index + 1 :]
             if target.buffer.storage is Storage.VARIABLE or _uses(self.carried, result.buffer):
                 continue
-            if _uses(others, result.buffer) or _uses(others, target.buffer):
+            if _uses(others, result.buffer) or _uses(others, target.buffer) or _uses(begun, result.buffer):
                 continue
             if _compute_in_place(self.placer.stretch.actions, result, target):
                 results[index] = target

@@ -13,10 +13,19 @@ from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, INT8, INT64
 from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.rewriting import rule
 from bbrt.compiler.optimize.stored_weights import Quantized, halves_of, quantized_of
-from bbrt.compiler.primitives.block_quantized import WORD_BITS, Lines, compressed_dense, lines_of, packed_fields
+from bbrt.compiler.primitives.block_quantized import (
+    WORD_BITS,
+    Lines,
+    compressed_dense,
+    line_panels,
+    lines_of,
+    packed_fields,
+)
 from bbrt.compiler.primitives.elementwise import apply, cast
+from bbrt.compiler.primitives.experts import compressed_expert_dense, expert_dense
 from bbrt.compiler.primitives.indexing import arange, gathered
 from bbrt.compiler.primitives.lazy_weights import MIN_SMALL_WEIGHTS, Packing, dequantize_blocks
+from bbrt.compiler.primitives.packing import float16_panels
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.views import along, sliced
 
@@ -55,24 +64,31 @@ def _as_product(value: Value) -> tuple[Value | None, Lines] | None:
     return lines and (factors, lines)
 
 
-@rule(dense)
+@rule(dense, expert_dense)
 def block_quantized_product(node: Node) -> Value | None:
     x, weights, bias = node.inputs
     if not weights.is_lazy or (stored := remembered(_as_product, weights)) is None:
         return None
     factors, lines = stored
     x = x * along(factors, -1, x.rank) if factors else x
+    if node.op is expert_dense:
+        packed = line_panels(lines.words)
+        return compressed_expert_dense(x, packed, bias, bits=lines.bits, header=lines.header, **node.attributes)
     return compressed_dense(x, lines.words, bias, bits=lines.bits, header=lines.header)
 
 
-@rule(dense)
+@rule(dense, expert_dense)
 def float16_product(node: Node) -> Value | None:
     """The kernel takes float16s in pairs along the depth."""
     x, weights, bias = node.inputs
     halves = halves_of(weights)
     if not halves or halves.element != FLOAT16 or halves.constant is None:
         return None
-    return dense(x, halves, bias) if halves.constant.size >= MIN_SMALL_WEIGHTS and halves.shape[0] % 2 == 0 else None
+    if halves.constant.size < MIN_SMALL_WEIGHTS or halves.shape[0] % 2 != 0:
+        return None
+    if node.op is expert_dense:
+        return compressed_expert_dense(x, float16_panels(halves), bias, bits=16, header=0, **node.attributes)
+    return dense(x, halves, bias)
 
 
 def _as_table(value: Value, axis: int) -> tuple[Quantized, Value, Packing | None] | None:

@@ -23,7 +23,7 @@ NORMAL_FLOAT4 = (
 TABLES = {0: (*FLOAT4_MAGNITUDES, *(-each for each in FLOAT4_MAGNITUDES)), 1: NORMAL_FLOAT4}  # by quant_type
 
 
-def _first(x: Value, count: int, what: str) -> Value:
+def _first(x: Value, count: dims.Dim, what: str) -> Value:
     require(dims.at_most(count, x.size), "expected {0} " + what + ", found {1}", count, x.size)
     return slice_axis(along(x, 0, 1), 0, 0, count)
 
