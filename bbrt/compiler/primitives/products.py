@@ -12,17 +12,24 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BFLOAT16, FLOAT16, FLOAT32, UINT32
 from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.primitives.elementwise import cast, widened
+from bbrt.compiler.primitives.elementwise import cast, where, widened
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import PANEL, pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
 from bbrt.program import dtype_of
 
 MIN_BFLOAT_DEPTH = 16  # on shorter rows, converting them takes longer than it saves
+LARGEST_BIAS = 256  # a sum that starts from its bias rounds each term to the bias's precision, here 3e-5
 
 
 def swap_last_axes(x: Value) -> Value:
     return move_axis(x, -1, -2)
+
+
+def _late_biases(bias: Value) -> np.ndarray:
+    """Which must be added after their sums: large ones, and denormals, which would slow each step on Intel CPUs."""
+    sizes = np.abs(0.0 if bias.constant is None else bias.constant)
+    return (sizes >= LARGEST_BIAS) | ((sizes > 0) & (sizes < np.finfo(np.float32).smallest_normal))
 
 
 def finishing_kernel(
@@ -35,6 +42,9 @@ def finishing_kernel(
     adds: bool = True,
 ) -> Value:
     """Calls a kernel that follows kernels/products/epilogue.pxd, as yet with no addend or activation."""
+    if (late := _late_biases(bias)).any():
+        early = where(constant(late), 0, bias)
+        return finishing_kernel(name, x, weights, early, result, parameters, adds) + where(constant(late), bias, 0)
     inputs = [x, weights, padded_to_panels(bias), constant(0, FLOAT32)]
     return kernel(name, inputs, result, parameters, finishes=True, adds=adds)
 

@@ -114,10 +114,15 @@ cdef inline vf erf(vf x) noexcept nogil:
     return clamp(near * p / q, splat(-1), splat(1))
 
 
+cdef inline vf lifted_sigmoid(vf x, int lift) noexcept nogil:
+    """Gives zero where the result would be under about 2**(-126 - lift)."""
+    cdef vf e = lifted_exp(-absolute(x), lift), one = splat(1 << lift)
+    return choose(is_less(x, splat(0)), e, one) / (one + e)
+
+
 cdef inline vf sigmoid(vf x) noexcept nogil:
     """Relative error under 5e-7 where the result is normal."""
-    cdef vf e = lifted_exp(-absolute(x), DENORMAL_BITS), one = splat(1 << DENORMAL_BITS)
-    return choose(is_less(x, splat(0)), e, one) / (one + e)
+    return lifted_sigmoid(x, DENORMAL_BITS)
 
 
 cdef inline vf gelu(vf x) noexcept nogil:
@@ -129,7 +134,8 @@ cdef inline vf gelu(vf x) noexcept nogil:
 
 
 cdef inline vf gelu_by_tanh(vf x) noexcept nogil:
-    return x * sigmoid(x * (x * x * splat(0.0713548163) + splat(1.59576912)))  # 1 + tanh would cancel too
+    """1 + tanh would cancel too. It would be zero long before the denormals, so those are not needed."""
+    return x * lifted_sigmoid(x * (x * x * splat(0.0713548163) + splat(1.59576912)), 0)
 
 
 cdef inline vf leaky_relu(vf x, vf slope) noexcept nogil:

@@ -35,10 +35,18 @@ def test_a_scale_does_not_take_weights_out_of_range(size, weight_size, scale, st
     check(model, {"x": normal(3, 8) * np.float32(size)})
 
 
+def test_a_large_bias_is_added_to_the_whole_sum():
+    model = parse("(float[2, 4, 8] x) => (y) { m = Conv(x, w, b) y = Sub(m, c) }")
+    weights, x = np.round(normal(4, 4, 3) * 64) / 64, np.round(normal(2, 4, 8) * 64) / 64
+    sums = np.einsum("ncit,oct->noi", np.lib.stride_tricks.sliding_window_view(x, 3, 2), weights)
+    with_constants(model, w=weights, b=[ROUNDER] * 4, c=[ROUNDER])
+    check(model, {"x": x}, expected=[np.rint(sums)], tolerance=0)
+
+
 def test_ordinary_constants_fold():
     model = parse("(float[3, 8] x) => (y) { m = MatMul(x, w) a = Add(m, b) s = Mul(a, b) y = Sub(s, b) }")
     weights = normal(8, 5)
-    weights[:, 2] = 0
+    weights[:, 2], weights[:, 3] = 0, 1e-40  # dead filters
     compiled = check(with_constants(model, w=weights, b=normal(5)), {"x": normal(3, 8)})
     assert kernels_of(compiled) == ["dense.product"]
     assert not any(name in line for line in compiled.program.listing for name in ("add", "multiply", "subtract"))

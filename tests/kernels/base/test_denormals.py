@@ -50,6 +50,11 @@ def test_float64_product():
     assert_kept(bbrt.compile(single("MatMul", [a, b])[0])(a, b), a @ b)
 
 
+def test_bias():
+    model, feed = single("Gemm", [normal(3, 4), np.zeros((4, 2), "f"), np.float32([1e-40, 2])], [1, 2])
+    np.testing.assert_array_equal(bbrt.compile(model)(**feed), np.float32([[1e-40, 2]] * 3))
+
+
 def test_epilogue():
     model = parse("(float[1, 2] x) => (y) { m = MatMul(x, w) e = Exp(m) y = Log(e) }")
     compiled = bbrt.compile(with_constants(model, w=np.eye(2, dtype=np.float32)))

@@ -14,17 +14,15 @@ from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import apply, mapped
 from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense
-from bbrt.compiler.primitives.products import dense
+from bbrt.compiler.primitives.products import LARGEST_BIAS, dense
 from bbrt.compiler.primitives.views import reshape
 
 # These take (x, weights, bias, others...), and their weights' last axis is the output's.
 WEIGHTED = (dense, convolved, byte_dense, byte_convolved, compressed_dense)
 FOLDED = (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE)
 SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
-# A sum starts from its bias, so each of its terms is rounded to the bias's precision, which is 3e-5 at this size.
-# Beyond it, an addition stays where the model has it: adding and subtracting a large number is a way to round.
-LARGEST_BIAS = 256
 LEAST_WEIGHT = 2.0**-102  # a filter with one this large loses no visible digit if others become denormal
+MILD_SHRINKING = 256  # and one that is fainter already, as dead ones are, may lose this much
 
 
 def per_channel(value: Value) -> Value | None:
@@ -52,7 +50,8 @@ def _scaled(function: Function, maker: Node, vector: Value) -> Value | None:
         return None
     peaks = _peaks(scaled.constant)
     faint = peaks < LEAST_WEIGHT
-    return scaled if np.isfinite(peaks).all() and not weights.constant[..., faint].any() else None
+    fades = peaks[faint] * MILD_SHRINKING < _peaks(weights.constant[..., faint])
+    return scaled if np.isfinite(peaks).all() and not fades.any() else None
 
 
 def _is_within(bias: Value, limit: float) -> bool:
@@ -61,6 +60,7 @@ def _is_within(bias: Value, limit: float) -> bool:
 
 @rule(mapped, after_layouts=True)
 def fold_into_weights(node: Node) -> Value | None:
+    """Large biases stay apart: adding and subtracting a large number is a way to round."""
     function = node.attributes["function"]
     if node.output.element != FLOAT32 or function not in FOLDED:
         return None
