@@ -77,6 +77,8 @@ specification does not say. `tests/conformance/remaining.toml` gives each with i
 | Concat | As in ONNX Runtime, a part that is empty along the axis may have any other sizes. |
 | Sequences | Inserting at the end and erasing at either end take constant time. |
 | Regular expressions | RE2's syntax, in time linear in the text. `\\p` takes general categories such as `\\p{Lu}`, but not scripts such as `\\p{Greek}`. |
+| float16 and bfloat16 | Arithmetic is in float32, with no rounding from one operator to the next. Values round at a Cast from another type, at the outputs of a model, a body or a piece, and in a sequence whose items only a run can tell. As in ONNX Runtime, arithmetic reads straight through a Cast that ends float32 work on float16 data. |
+| QuantizeLinear | NaN becomes the lowest integer, as in ONNX Runtime. |
 | Cast to strings | Floats are written without an exponent, in the fewest digits that read back as the same number. |
 | Trees | Features and thresholds are compared exactly, whatever their precisions, and weights are summed in float64. Integer features become float64. |
 | Linear models and SVMs | They compute in float32, like their weights and outputs. |

@@ -13,8 +13,6 @@ from benchmarks.sources import cached, minilm
 
 pytestmark = pytest.mark.models
 
-TOLERANCE = 4e-3  # ONNX Runtime rounds wherever it has a float16 kernel, such as for a transpose
-
 
 @cached
 def t5_encoder(path):
@@ -38,7 +36,7 @@ def test_converted(source, keep_io_types, check_model, tmp_path):
     onnx.save(convert_float_to_float16(onnx.load(source()), keep_io_types=keep_io_types), path)
     examples = [feeds.tokens(*size, types=source is minilm)()[0] for size in [(1, [16]), (3, [70])]]
     examples[1]["attention_mask"][1, 40:] = 0
-    check_model(path, examples, TOLERANCE)
+    check_model(path, examples)
     halves, floats = bbrt.compile(path), bbrt.compile(source())
     assert np.abs(halves(**examples[0])).max() > 0.1
     assert work_of(halves) == work_of(floats)

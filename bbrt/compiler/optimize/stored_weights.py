@@ -26,18 +26,6 @@ def evaluate_lazy_values(graph: Graph) -> None:
         each.outputs = [evaluated(value) for value in each.outputs]
 
 
-def halves_of(value: Value) -> Value | None:
-    """The float16 or bfloat16 constant that `value` widens, if it is lazy and does."""
-    node = value.node
-    if not value.is_lazy or node is None or node.op is dequantized_weights:
-        return None
-    if node.op is converted_weights:
-        return None if node.inputs[0].is_lazy else node.inputs[0]
-    sources = [source for each in node.inputs if (source := halves_of(each))]
-    alike = len(sources) == len(node.inputs) and len({source.element for source in sources}) == 1
-    return node.op(*sources, **node.attributes) if alike else None
-
-
 class Quantized(NamedTuple):
     """Weights that are (levels - zeros) * scales + offsets."""
 

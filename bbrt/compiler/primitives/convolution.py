@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.building import Lazy, options, primitive
+from bbrt.compiler.ir.building import Lazy, evaluated, options, primitive
 from bbrt.compiler.ir.checks import require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.lazy_weights import halves_of
 from bbrt.compiler.primitives.packing import PANEL, panels
 from bbrt.compiler.primitives.products import bfloat_operands, dense, finishing_kernel, matmul, suits_bfloats
 from bbrt.compiler.primitives.views import (
@@ -180,6 +181,8 @@ def convolved(
 def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:
     """In float32 or float64. Padding may be negative."""
     _convolved_type(x, weights, bias, windows=windows, groups=groups)
+    if halves_of(weights):  # each weight serves many pixels, so decoding it costs more than its smaller size saves
+        weights = evaluated(weights)
     pointwise = groups == 1 and all((window.size, window.before, window.after) == (1, 0, 0) for window in windows)
     if pointwise and x.element == FLOAT32 and weights.is_fixed and bias.constant is not None:
         return dense(taps_of(x, windows)[0], reshape(weights, weights.shape[-2:]), bias)

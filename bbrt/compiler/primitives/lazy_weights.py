@@ -94,3 +94,15 @@ def dequantize_blocks(
     return (dequantized_weights if stays_small else _decoded)(
         levels, *parameters, blocks=tuple(blocks), packing=packing
     )
+
+
+def halves_of(value: Value) -> Value | None:
+    """The float16 or bfloat16 constant that `value` widens, if it is lazy and does."""
+    node = value.node
+    if not value.is_lazy or node is None or node.op is dequantized_weights:
+        return None
+    if node.op is converted_weights:
+        return None if node.inputs[0].is_lazy else node.inputs[0]
+    sources = [source for each in node.inputs if (source := halves_of(each))]
+    alike = len(sources) == len(node.inputs) and len({source.element for source in sources}) == 1
+    return node.op(*sources, **node.attributes) if alike else None

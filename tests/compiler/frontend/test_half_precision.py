@@ -176,6 +176,13 @@ def test_a_float16_model_gets_the_fusions_of_its_float32_form(text, shape):
     assert len(listings[1]) <= len(listings[0]) + 2  # the casts of the input and the output
 
 
+def test_a_pointwise_convolution_takes_its_scales_into_its_weights():
+    model = parse("(float16[b, 128, h, w] x) => (y) { c = Conv(x, filters)  s = Mul(c, gain)  y = HardSwish(s) }")
+    with_constants(model, filters=normal(128, 128, 1, 1, dtype=np.float16), gain=normal(128, 1, 1, dtype=np.float16))
+    compiled = check(model, {"x": normal(1, 128, 3, 3, dtype=np.float16)}, tolerance=1e-3)
+    assert any(line.startswith("dense.product") and "(hard_swish" in line for line in compiled.program.listing)
+
+
 def test_data_that_is_only_moved_is_never_cast():
     model = parse("""(int64[n] i, float16[m, 64] past) => (y) {
         rows = Gather(table, i)  both = Concat<axis = 0>(past, rows)  y = Transpose(both) }""")

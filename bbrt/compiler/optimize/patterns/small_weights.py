@@ -12,7 +12,7 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT16, FLOAT32, INT8, INT64
 from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.rewriting import rule
-from bbrt.compiler.optimize.stored_weights import Quantized, halves_of, quantized_of
+from bbrt.compiler.optimize.stored_weights import Quantized, quantized_of
 from bbrt.compiler.primitives.block_quantized import (
     WORD_BITS,
     Lines,
@@ -24,7 +24,7 @@ from bbrt.compiler.primitives.block_quantized import (
 from bbrt.compiler.primitives.elementwise import apply, cast
 from bbrt.compiler.primitives.experts import compressed_expert_dense, expert_dense
 from bbrt.compiler.primitives.indexing import arange, gathered
-from bbrt.compiler.primitives.lazy_weights import MIN_SMALL_WEIGHTS, Packing, dequantize_blocks
+from bbrt.compiler.primitives.lazy_weights import MIN_SMALL_WEIGHTS, Packing, dequantize_blocks, halves_of
 from bbrt.compiler.primitives.packing import float16_panels
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.views import along, sliced
