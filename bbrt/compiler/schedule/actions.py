@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import UINT8, itemsize
-from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.schedule.buffers import Buffer, Storage
 from bbrt.compiler.schedule.strides import View, dense_strides
 
@@ -98,14 +99,19 @@ class Schedule(NamedTuple):
     reserved: list[Stack]  # the scratch that lasts the whole run, once memory is planned
 
 
-def bytes_of(value: Value | Type | View) -> Dim:
-    return dims.product(value.shape) * itemsize(value.element)
+@functools.lru_cache(maxsize=1024)  # many times the distinct shapes of a large model
+def _bytes(element: int, shape: Shape) -> Dim:
+    return dims.product(shape) * itemsize(element)
+
+
+def bytes_of(view: View) -> Dim:
+    return _bytes(view.element, view.shape)
 
 
 def dense_view(value: Value | Type | View, storage: Storage = Storage.SCRATCH) -> View:
     """A new buffer for something of this type."""
     shape = tuple(value.shape)
-    return View(Buffer(bytes_of(value), storage), value.element, shape, dense_strides(shape))
+    return View(Buffer(_bytes(value.element, shape), storage), value.element, shape, dense_strides(shape))
 
 
 def view_with_room(value: Value, axis: int, capacity: Dim, start: Dim, storage: Storage) -> View:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
@@ -11,9 +10,9 @@ import numpy as np
 from bbrt.compiler.frontend.ports import Interface, public_shape
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.constants import contiguous
-from bbrt.compiler.ir.dims import Symbol
+from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import OBJECT, STRING, itemsize
-from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.ir.graph import Shape, Value
 from bbrt.compiler.schedule.actions import DECLARE, Action, HostCall, Parameter, Schedule, Scope, Stack, Stretch
 from bbrt.compiler.schedule.buffers import Buffer, Storage
 from bbrt.compiler.schedule.registers import Registers
@@ -47,6 +46,7 @@ class Emitter:
         self.offsets: dict[Buffer, int] = {}  # registers, as are the heights
         self.heights: dict[Stack, int] = {}
         self.output_axes: dict[Buffer, tuple[int, ...]] = {}
+        self.type_names: dict[tuple[int, Shape], str] = {}
         self.code: list[int] = []
         self.sources: list[str] = []
         self.listing: list[str] = []
@@ -62,15 +62,17 @@ class Emitter:
 
     def operand(self, view: View) -> list[int]:
         registers, buffer = self.registers, view.buffer.alias or view.buffer
-        offset = registers.of(view.offset * itemsize(view.element))
-        if buffer.stack:
-            offset = registers.apply("add", self.offsets[buffer], offset)
-        sizes = map(registers.of, view.shape + view.strides)
+        offset = self.offsets[buffer] if buffer.stack else registers.constant(0)
+        if view.offset != 0:
+            offset = registers.apply("add", offset, registers.of(view.offset * itemsize(view.element)))
+        sizes = registers.of_each(view.shape + view.strides)
         return [view.element, self.region(buffer), offset, len(view.shape), *sizes]
 
     def parameter(self, item: Parameter) -> int:
         registers = self.registers
         match item:
+            case int():
+                return registers.constant(int(item))
             case Stack():
                 return self.heights[item]
             case Symbol():
@@ -91,26 +93,36 @@ class Emitter:
     def line(self, action: Action) -> str:
         if action.kernel == "require":
             return f"require {action.parameters[0]}"
-        parts = [action.kernel, *self.describe(action, action.inputs)]
+        input_name = self.region_name if action.kernel in ("allocate", "free", "move") else self.type_name
+        output_name = self.region_name if action.kernel == "append" else input_name
+        parts = [action.kernel, *map(input_name, action.inputs)]
         if action.outputs:
-            parts += ["->", *self.describe(action, action.outputs)]
-        if action.parameters and isinstance(action.parameters[0], Stretch):
-            parts.append(f"to {self.positions[action.parameters[0]]}")
+            parts += ["->", *map(output_name, action.outputs)]
+        if action.kernel in ("jump", "loop"):
+            parts += [f"to {self.positions[item]}" for item in action.parameters if isinstance(item, Stretch)]
         if action.note:
             parts.append(f"({action.note})")
         return " ".join(parts)
 
-    def describe(self, action: Action, views: Sequence[View]) -> list[str]:
-        if action.kernel in ("allocate", "free", "move") or (action.kernel == "append" and views is action.outputs):
-            return [f"r{self.region(view.buffer)}" for view in views]
-        return [repr(view) for view in views]
+    def region_name(self, view: View) -> str:
+        return f"r{self.region(view.buffer)}"
+
+    def type_name(self, view: View) -> str:
+        key = view.element, view.shape
+        name = self.type_names.get(key)
+        if name is None:
+            name = self.type_names[key] = repr(view)
+        return name
 
     def lay_out(self, stack: Stack) -> None:
         registers = self.registers
         ends: dict[Buffer, int] = {}
+        sizes: dict[Dim, int] = {}
         for buffer, below in stack.below.items():
-            self.offsets[buffer] = registers.combine("max", [ends[other] for other in below] or [registers.of(0)])
-            size = registers.of(dims.ceiling_divide(buffer.size, ALIGNMENT) * ALIGNMENT)
+            self.offsets[buffer] = registers.combine("max", [ends[other] for other in below] or [registers.constant(0)])
+            size = sizes.get(buffer.size)
+            if size is None:
+                size = sizes[buffer.size] = registers.of(dims.ceiling_divide(buffer.size, ALIGNMENT) * ALIGNMENT)
             ends[buffer] = registers.apply("add", self.offsets[buffer], size)
         covered = {other for below in stack.below.values() for other in below}
         self.heights[stack] = registers.combine("max", [end for buffer, end in ends.items() if buffer not in covered])
@@ -169,10 +181,11 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
     emitter = Emitter(schedule, interface)
     registers = emitter.registers
     inputs = [emitter.input_port(value, view, interface) for value, view in zip(interface.inputs, schedule.inputs)]
-    computed: dict[Scope | None, ChainMap[Hashable, int]] = {None: ChainMap()}
+    known: dict[Scope | None, int] = {None: len(registers.computed)}  # how many results each scope may rely on
     for stretch in schedule.stretches:
-        registers.computed = computed.setdefault(stretch.scope, computed[stretch.scope.outer].new_child())
+        registers.forget_after(known.get(stretch.scope, known[stretch.scope.outer]))
         emitter.stretch(stretch)
+        known[stretch.scope] = len(registers.computed)
     outputs = emitter.output_ports(interface.output_names)
     constants = [emitter.stored(array) for array in emitter.constants.values()]
     return Program(

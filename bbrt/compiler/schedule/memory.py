@@ -32,6 +32,7 @@ from bbrt.compiler.schedule.strides import View
 SMALL_BYTES = 1 << 16  # too little to be worth giving back; on less, allocating would take a share of a kernel's time
 # What enters or leaves a stretch cannot lie in the idle parts of its stack. It may add this share to the stack's size.
 STACK_WASTE = 0.25
+MANY_BUFFERS = 16  # a network's worth, which a plan that sees them all packs better than the heap does
 
 
 def _is_small(buffer: Buffer) -> bool:
@@ -102,7 +103,7 @@ def _stack_within_stretches(timeline: Timeline, sizes: Mapping[Buffer, int]) -> 
         scope, chosen = stretch.scope, stack(members, sizes)
         used = {view.buffer for action in stretch.actions for view in (*action.inputs, *action.outputs)}
         passing = sum(sizes[buffer] for buffer in used if buffer in lives and buffer not in members)
-        if scope.repeats or passing <= STACK_WASTE * chosen.typical_size:
+        if scope.repeats or len(members) >= MANY_BUFFERS or passing <= STACK_WASTE * chosen.typical_size:
             spans = _adopt(chosen, stretch, lives)
             life = Life(min(span.first for span in spans), max(span.last for span in spans), scope)
             if scope.repeats and scope.after and len(scope.stretches) == 1:  # the next iteration wants it straight back

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections import ChainMap
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Atom, Dim, Symbol
 from bbrt.errors import ModelError
-from bbrt.program import STEP_OPERATIONS
+from bbrt.runtime.arena import STEP_OPERATIONS
 
 _FOLDED: dict[str, Callable[[int, int], int]] = {"add": operator.add, "multiply": operator.mul, "max": max}
 
@@ -19,10 +17,19 @@ class Registers:
     def __init__(self) -> None:
         self.values: list[int] = []
         self.steps: list[tuple[int, ...]] = []
-        self.computed: ChainMap[Hashable, int] = ChainMap()  # by steps that have certainly run before this point
+        # By steps that have certainly run before this point, oldest first:
+        self.computed: dict[Hashable, int] = {}
+        self._lists: dict[tuple[Dim, ...], list[int]] = {}
         self._constants: dict[int, int] = {}
         self._fixed: set[int] = set()
         self._symbols: dict[Symbol, int] = {}
+
+    def forget_after(self, count: int) -> None:
+        """Keeps only the first results, on leaving an arm or a loop whose steps may not have run."""
+        if len(self.computed) > count:
+            self._lists.clear()
+        while len(self.computed) > count:
+            self.computed.popitem()
 
     def _new(self, value: int = 0) -> int:
         self.values.append(value)
@@ -52,11 +59,14 @@ class Registers:
         key = (operation, a, b, c)
         if key not in self.computed:
             self.computed[key] = self._new()
-            self.steps.append((STEP_OPERATIONS.index(operation), self.computed[key], a, b, c))
+            self.steps.append((STEP_OPERATIONS[operation], self.computed[key], a, b, c))
         return self.computed[key]
 
-    def combine(self, operation: str, registers: list[int]) -> int:
-        return functools.reduce(functools.partial(self.apply, operation), registers)
+    def combine(self, operation: str, registers: Sequence[int]) -> int:
+        result = registers[0]
+        for register in registers[1:]:
+            result = self.apply(operation, result, register)
+        return result
 
     def _of_atom(self, atom: Atom) -> int:
         if isinstance(atom, Symbol):
@@ -72,12 +82,20 @@ class Registers:
     def of(self, size: Dim) -> int:
         if not isinstance(size, dims.Formula):
             return self.constant(int(size))
-        if size not in self.computed:
+        register = self.computed.get(size)
+        if register is None:
             for atom in dims.atoms_within(size, lambda atom: bool(atom.arguments) and atom not in self.computed):
                 self._of_atom(atom)
             terms = [
                 self.combine("multiply", [*map(self._of_atom, atoms), self.constant(factor)])
                 for atoms, factor in size.terms
             ]
-            self.computed[size] = self.combine("add", terms)
-        return self.computed[size]
+            register = self.computed[size] = self.combine("add", terms)
+        return register
+
+    def of_each(self, sizes: tuple[Dim, ...]) -> list[int]:
+        """A model's operands have few distinct shapes, so each is looked up whole."""
+        registers = self._lists.get(sizes)
+        if registers is None:
+            registers = self._lists[sizes] = [self.of(size) for size in sizes]
+        return registers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from bbrt.compiler.schedule.buffers import Buffer
 Group = tuple[list[int], list[int]]
 
 
-def dense_strides(shape: Sequence[Dim], last: Dim = 1) -> Shape:
+@functools.lru_cache(maxsize=1024)  # many times the distinct shapes of a large model
+def dense_strides(shape: Shape, last: Dim = 1) -> Shape:
     strides = []
     for size in reversed(shape):
         strides.append(last)
@@ -64,7 +66,7 @@ class View(NamedTuple):
     def has_layout(self, layout: str) -> bool:
         """As a kernel's signature names them."""
         rank = len(self.shape)
-        if layout == "strided" or 0 in self.shape:
+        if layout == "strided" or self.strides == dense_strides(self.shape) or 0 in self.shape:
             return True
         if layout == "dense":
             return self.runs_forward and self._lies_evenly(range(rank))
@@ -78,15 +80,17 @@ class View(NamedTuple):
 
     def transposed(self, permutation: Sequence[int]) -> View:
         shape, strides = (tuple(items[axis] for axis in permutation) for items in (self.shape, self.strides))
-        return self._replace(shape=shape, strides=strides)
+        return View(self.buffer, self.element, shape, strides, self.offset)
 
     def sliced(self, axis: int, start: Dim, count: Dim, step: Dim = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
         offset = self.offset + dims.resolve(start) * self.strides[axis]
-        return self._replace(shape=tuple(shape), strides=tuple(strides), offset=offset)
+        return View(self.buffer, self.element, tuple(shape), tuple(strides), offset)
 
     def broadcast(self, shape: Shape) -> View:
+        if shape == self.shape:
+            return self
         axes = zip(self.shape, shape, self.strides)
         strides = (stride if size == target else dims.select(size - 1, stride, 0) for size, target, stride in axes)
         return self._replace(shape=shape, strides=tuple(strides))
@@ -94,13 +98,13 @@ class View(NamedTuple):
     def reshaped(self, shape: Shape) -> View | None:
         """None if that takes a copy."""
         if self.has_layout("dense"):
-            return self._replace(shape=shape, strides=dense_strides(shape))
+            return View(self.buffer, self.element, shape, dense_strides(shape), self.offset)
         strides: list[Dim] = [0] * len(shape)
         for old, new in axis_groups(self.shape, shape):
             if not self._lies_evenly(old):
                 return None
             for axis, stride in zip(
-                new, dense_strides([shape[axis] for axis in new], self.strides[old[-1]] if old else 1)
+                new, dense_strides(tuple(shape[axis] for axis in new), self.strides[old[-1]] if old else 1)
             ):
                 strides[axis] = stride
         return self._replace(shape=shape, strides=tuple(strides))
