@@ -36,6 +36,10 @@ def scan(x, y):
 
 STEPS = {
     "ifs": lambda x, y: branch(mixed(x, "#"), f"# = Neg({x})", y),
+    "ifs of one step": lambda x, y: branch(f"# = Sin({x})", f"# = Neg({x})", y),
+    "ifs that pass it on": lambda x, y: branch(f"# = Identity({x})", f"# = Neg({x})", y),
+    "loops of one step": lambda x, y: loop("# = Sin(@)", x, y),
+    "bare compress": lambda x, y: f"{y}m = Greater({x}, low) {y} = Compress({x}, {y}m)",
     "ifs that change the size": lambda x, y: branch(
         f"#1 = Slice({x}, one, end) # = Sin(#1)", f"#1 = Cos({x}) # = Concat<axis=0>(#1, pad)", y
     ),

@@ -1,9 +1,11 @@
-"""Kernels that make indices: evenly spaced ones, and those at which a mask is set."""
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+"""Kernels that make indices: evenly spaced ones, and those at which a mask is set, or the elements at those."""
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from bbrt._kernels cimport Contract, declare
-from bbrt.kernels.base.kernel cimport MAX_RANK, Call, Failure, borrow, ceiling_divide, int64s, last_size, mismatch
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport (
+    MAX_RANK, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, last_size, mismatch, word,
+)
 
 
 cdef enum:
@@ -13,6 +15,9 @@ cdef enum:
 
 cdef struct Parameters:
     int64_t start, step
+
+cdef struct Filtered:
+    Operand x, mask
 
 
 cdef Failure prepare_arange(Call* call) noexcept nogil:
@@ -102,7 +107,48 @@ cdef Failure run_nonzero(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scr
     return NULL if written == total else mismatch()
 
 
+cdef Failure prepare_filter(Call* call) noexcept nogil:
+    cdef const Filtered* inputs = <Filtered*>call.operands
+    call.tasks = call.outputs.size > 0
+    call.nanoseconds = 20 + 0.3 * inputs.mask.size + call.outputs.size
+    return NULL if inputs.x.itemsize <= 8 else mismatch()
+
+
+cdef Failure filter_words(Call* call, word* target_data) noexcept nogil:
+    cdef const Filtered* inputs = <Filtered*>call.operands
+    cdef Py_ssize_t size = inputs.mask.size, length = inputs.x.size, stride = inputs.x.strides[0]
+    cdef word[::1] source = borrow(<word*>inputs.x.data, inputs.x.span)
+    cdef word[::1] target = borrow(target_data, call.outputs.size)
+    cdef Py_ssize_t block, start, count, position, written = 0
+    cdef int64_t found[SEARCH_BLOCK]
+    for block in range(ceiling_divide(size, SEARCH_BLOCK)):
+        start = block * SEARCH_BLOCK
+        count = search(<uint8_t*>inputs.mask.data + start, min(<Py_ssize_t>SEARCH_BLOCK, size - start), found)
+        if count > call.outputs.size - written:
+            return mismatch()
+        if count and start + found[count - 1] >= length:
+            return fail(call, "the index {0} is out of range for an axis of size {1}", start + found[count - 1], length)
+        for position in range(count):
+            target[written + position] = source[(start + found[position]) * stride]
+        written += count
+    return NULL if written == call.outputs.size else mismatch()
+
+
+cdef Failure run_filter(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    """The elements of a vector at which the mask is set. The output must have room for just those."""
+    if call.outputs.itemsize == 1:
+        return filter_words(call, <uint8_t*>call.outputs.data)
+    if call.outputs.itemsize == 2:
+        return filter_words(call, <uint16_t*>call.outputs.data)
+    if call.outputs.itemsize == 4:
+        return filter_words(call, <uint32_t*>call.outputs.data)
+    return filter_words(call, <uint64_t*>call.outputs.data)
+
+
+cdef Filtered FILTERED
 cdef Parameters PARAMETERS
 declare("positions.arange", prepare_arange, run_arange, 0, Contract(outputs="int64:dense", parameters=PARAMETERS))
 declare("positions.count", prepare_count, run_count, 0, Contract(inputs="bool:dense", outputs="int64:dense"))
 declare("positions.nonzero", prepare_nonzero, run_nonzero, 0, Contract(inputs="bool:dense", outputs="int64:dense:2"))
+declare("positions.filter", prepare_filter, run_filter, 0, Contract(
+    inputs=[rule(FILTERED.x, "any:strided:1"), rule(FILTERED.mask, "bool:dense")], outputs="same:dense"))

@@ -12,14 +12,18 @@ SIZE = 1 << 18
 # How many vectors' worth of scratch a chain may hold, however long it is.
 VECTORS = {
     "ifs": 3,
+    "ifs of one step": 2,
+    "ifs that pass it on": 2,
+    "loops of one step": 1,
+    "bare compress": 2.5,
     "ifs that change the size": 3,
     "loops": 3,
     "loops that change the size": 3,
     "loops that append": 3.5,
     "nested": 4,
     "scans": 3,
-    "compress": 4.5,
-    "nonzero": 4.5,
+    "compress": 2.5,
+    "nonzero": 2.5,
     "top k": 3,
 }
 
