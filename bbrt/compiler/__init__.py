@@ -15,11 +15,12 @@ from bbrt.compiler.frontend.passes.gradients import attach_gradient_bodies
 from bbrt.compiler.frontend.passes.inline import inline_functions
 from bbrt.compiler.frontend.passes.invariants import capture_invariants
 from bbrt.compiler.frontend.passes.validate import validate
-from bbrt.compiler.frontend.ports import Interface, declare_inputs, outline_of, public_shape
+from bbrt.compiler.frontend.ports import declare_inputs, outline_of
 from bbrt.compiler.frontend.reading import Source, read_model
 from bbrt.compiler.ir.building import Compilation, building, options
 from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Value
 from bbrt.compiler.ir.guards import Undecided
+from bbrt.compiler.ir.interface import Interface, public_shape
 from bbrt.compiler.ir.options import Options
 from bbrt.compiler.optimize.fuse import fuse
 from bbrt.compiler.optimize.implement import implement

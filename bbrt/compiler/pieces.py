@@ -13,7 +13,7 @@ import numpy as np
 
 from bbrt.compiler import prepare, program_of
 from bbrt.compiler.frontend.lower import Lowering, own_faults
-from bbrt.compiler.frontend.ports import Interface, declare_inputs, open_axes
+from bbrt.compiler.frontend.ports import declare_inputs, open_axes
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import Compilation, builder, building
@@ -21,6 +21,7 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import OBJECT, element_of
 from bbrt.compiler.ir.graph import Graph, Type, Value
 from bbrt.compiler.ir.guards import Undecided
+from bbrt.compiler.ir.interface import Interface
 from bbrt.compiler.ir.options import Options
 from bbrt.compiler.primitives.contents import MAX_CONTENTS
 from bbrt.errors import Error

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bbrt.compiler.frontend.registry import import_all
 from bbrt.compiler.ir.graph import Value
+from bbrt.discovery import import_all
 from bbrt.tracing.errors import TraceError
 
 _implementations: dict[Any, Callable[..., Any]] = {}

@@ -10,9 +10,10 @@ import onnx
 
 from bbrt import __version__
 from bbrt.compiler.frontend.half_precision import HALVES, does_arithmetic
-from bbrt.compiler.frontend.ports import NAMED_SIZES, public_shape
+from bbrt.compiler.frontend.ports import NAMED_SIZES
 from bbrt.compiler.ir.elements import FLOAT32, OBJECT
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.ir.interface import public_shape
 from bbrt.tracing.errors import TraceError
 from bbrt.tracing.recording import Names, Record, Scope, Trace
 from bbrt.tracing.specs import Spec, fixed_spec

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bbrt.compiler.frontend.reading import Source
-from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, options
 from bbrt.compiler.ir.checks import same_size
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import OBJECT
-from bbrt.compiler.ir.graph import Graph, Shape, Type, Value
+from bbrt.compiler.ir.graph import Graph, Type, Value
+from bbrt.compiler.ir.interface import Interface
 from bbrt.errors import ModelError
 from bbrt.program import ANY_RANK, ELEMENT_NAMES, MAX_AXIS, MAX_RANK, Port, Program
 
@@ -24,21 +24,6 @@ if TYPE_CHECKING:
 NAMED_SIZES = "bbrt.named_sizes"  # in a graph's metadata: its input axes of one name do have one size
 FEW_OPTIONAL_INPUTS = 4
 SMALL_OPTIONAL_BYTES = 4096
-
-
-class Interface:
-    def __init__(self, output_names: list[str], metadata: dict[str, str], declared: dict[str, Any]) -> None:
-        self.output_names, self.metadata, self.declared = output_names, metadata, declared
-        self.frozen: Collection[str] = ()
-        self.arguments: list[Value] = []  # what stands for each input of the model's graph
-        self.inputs: list[Value] = []  # those that a run is given, the optional ones last
-        self.axes: dict[Value, Shape] = {}  # their shapes before any unification
-        self.defaults: dict[Value, np.ndarray] = {}
-        self.unranked: list[Value] = []  # the inputs of undeclared rank, which stand here as scalars
-
-
-def public_shape(shape: Iterable[Dim]) -> tuple[int | str, ...]:
-    return tuple(size if isinstance(size, int) else dims.describe(size) for size in shape)
 
 
 def declared_sizes(tensor: onnx.TypeProto.Tensor) -> list[int | str | None] | None:

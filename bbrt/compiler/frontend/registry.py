@@ -10,6 +10,7 @@ from typing import Any
 
 from bbrt.compiler.frontend.tables.operators import FILES
 from bbrt.compiler.ir.graph import Operation
+from bbrt.discovery import import_all
 
 INJECTED = frozenset({"opset", "outputs"})
 PACKAGE = "bbrt.compiler.frontend.ops"
@@ -48,13 +49,6 @@ def operator(function: Any = None, *, name: str = "", domain: str = "") -> Any:
         return functools.partial(operator, name=name, domain=domain)
     _functions[domain, name or function.__name__] = function
     return function
-
-
-def import_all(package: str) -> None:
-    import pkgutil
-
-    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        importlib.import_module(module.name)
 
 
 @functools.cache

@@ -12,7 +12,8 @@ from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Node, Value
-from bbrt.compiler.optimize.rewriting import either_order, operands_of, with_scalar
+from bbrt.compiler.optimize.rewriting import either_order, with_scalar
+from bbrt.compiler.primitives.elementwise import operands_of
 from bbrt.compiler.primitives.kernels import Activation, as_words, kernel_call
 from bbrt.compiler.primitives.steps import step
 from bbrt.compiler.primitives.views import broadcasted, replaced, sliced, transposed

@@ -12,8 +12,9 @@ from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.optimize.epilogue import extended, move_into_registers
 from bbrt.compiler.optimize.prune import prune
-from bbrt.compiler.optimize.rewriting import count_uses, either_order, operands_of, rewrite
+from bbrt.compiler.optimize.rewriting import count_uses, either_order, rewrite
 from bbrt.compiler.primitives import chains
+from bbrt.compiler.primitives.elementwise import operands_of
 from bbrt.compiler.primitives.kernels import kernel, kernel_call
 from bbrt.compiler.primitives.steps import step
 from bbrt.compiler.primitives.views import broadcast_to

@@ -16,8 +16,7 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Graph, Node, Shape, Value
 from bbrt.compiler.optimize.rewriting import Rule, rewrite
 from bbrt.compiler.primitives.elementwise import mapped
-from bbrt.compiler.primitives.views import broadcast_to, inverse, reshape, reshaped, transpose, transposed
-from bbrt.compiler.schedule.strides import axis_groups
+from bbrt.compiler.primitives.views import axis_groups, broadcast_to, inverse, reshape, reshaped, transpose, transposed
 
 MAX_MOVES = 4  # of one node
 SPREAD_ELEMENTS = 4096  # how far a constant may be broadcast so that it can cross a reshape

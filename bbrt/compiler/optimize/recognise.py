@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from bbrt.compiler.frontend.registry import import_all
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.optimize.merged_products import merge_sibling_products
 from bbrt.compiler.optimize.rewriting import RULES, rewrite
+from bbrt.discovery import import_all
 
 
 def _first_match(node: Node, after_layouts: bool) -> Value | Sequence[Value] | None:

@@ -9,8 +9,7 @@ from bbrt.chain_functions import Function
 from bbrt.compiler.ir.building import Primitive, builder, building, each_output
 from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.graph import Graph, Node, Value
-from bbrt.compiler.primitives.elementwise import mapped
-from bbrt.compiler.primitives.steps import step
+from bbrt.compiler.primitives.elementwise import operands_of
 from bbrt.errors import ModelError
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
@@ -103,12 +102,6 @@ def rewrite(graph: Graph, function: Rule, again: bool = False) -> None:
             waiting += reversed(current.nodes[start:])
             del current.nodes[start:]
     graph.nodes, graph.outputs = current.nodes, [latest(value) for value in graph.outputs]
-
-
-def operands_of(value: Value, function: Function) -> list[Value] | None:
-    """The operands from which an element-wise `function` made `value`, if it did."""
-    node = value.node
-    return node.inputs if node and node.op in (mapped, step) and node.attributes["function"] == function else None
 
 
 def either_order(value: Value, function: Function) -> list[tuple[Value, Value]]:

@@ -14,8 +14,7 @@ from bbrt.compiler.ir.elements import bit_width, limits
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.primitives.lazy_weights import converted_weights, dequantized_weights
 from bbrt.compiler.primitives.quantization import bit_fields
-from bbrt.compiler.primitives.views import concatenate, replaced, reshaped, sliced, transposed
-from bbrt.compiler.schedule.strides import axis_groups
+from bbrt.compiler.primitives.views import axis_groups, concatenate, replaced, reshaped, sliced, transposed
 
 
 def evaluate_lazy_values(graph: Graph) -> None:

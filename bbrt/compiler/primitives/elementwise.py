@@ -66,6 +66,12 @@ def mapped(*operands: Value, function: Function, element: int) -> Value:
     return cast_steps(step(*widened, function=function, element=BOOL if function in COMPARISONS else working), element)
 
 
+def operands_of(value: Value, function: Function) -> list[Value] | None:
+    """The operands from which an element-wise `function` made `value`, if it did."""
+    node = value.node
+    return node.inputs if node and node.op in (mapped, step) and node.attributes["function"] == function else None
+
+
 def apply(function: Function, *operands: Any) -> Value:
     numbers = operands[1:] if function == Function.WHERE else operands
     element = same_element(*(operand for operand in numbers if isinstance(operand, Value)))

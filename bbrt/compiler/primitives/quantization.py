@@ -11,8 +11,7 @@ from bbrt.compiler.ir.checks import broadcast_shapes, checked_axis, require, req
 from bbrt.compiler.ir.constants import constant, scalar_of
 from bbrt.compiler.ir.elements import FLOAT32, INT8, INT32, INTEGERS, UINT8, limits
 from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.optimize.rewriting import operands_of
-from bbrt.compiler.primitives.elementwise import apply, cast, round_to_even
+from bbrt.compiler.primitives.elementwise import apply, cast, operands_of, round_to_even
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, broadcast_to, replaced, reshape, slice_axis, transposed, with_rank
 

@@ -16,6 +16,28 @@ from bbrt.compiler.ir.graph import Shape, Type, Value
 from bbrt.compiler.primitives.contents import MAX_CONTENTS, symbolic_contents, tensor_of
 from bbrt.compiler.primitives.kernels import FOLDED_BYTES
 
+Group = tuple[list[int], list[int]]
+
+
+def axis_groups(old: Shape, new: Shape) -> list[Group]:
+    """Pairs the shortest runs of old and new axes that provably hold the same elements. Axes of size 1 are left out."""
+    waiting = [[axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new)]
+    groups = []
+    while waiting[0] and waiting[1]:
+        totals = [
+            [dims.product(shape[axis] for axis in axes[: end + 1]) for end in range(len(axes))]
+            for shape, axes in zip((old, new), waiting)
+        ]
+        common = next((total for total in totals[0] if total in totals[1] and total != 0), None)
+        if common is None:
+            break
+        counts = [each.index(common) + 1 for each in totals]
+        groups.append((waiting[0][: counts[0]], waiting[1][: counts[1]]))
+        waiting = [axes[count:] for axes, count in zip(waiting, counts)]
+    if waiting[0] or waiting[1]:
+        groups.append((waiting[0], waiting[1]))
+    return groups
+
 
 def replaced(items: Sequence[Any], index: int, item: Any) -> tuple[Any, ...]:
     return (*items[:index], item, *items[index + 1 :])

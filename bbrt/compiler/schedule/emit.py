@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from bbrt.compiler.frontend.ports import Interface, public_shape
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.constants import contiguous
 from bbrt.compiler.ir.dims import Dim, Symbol
 from bbrt.compiler.ir.elements import OBJECT, STRING, itemsize
 from bbrt.compiler.ir.graph import Shape, Value
+from bbrt.compiler.ir.interface import Interface, public_shape
 from bbrt.compiler.schedule.actions import DECLARE, Action, HostCall, Parameter, Schedule, Scope, Stack, Stretch
 from bbrt.compiler.schedule.buffers import Buffer, Storage
 from bbrt.compiler.schedule.registers import Registers

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Shape, Type
+from bbrt.compiler.primitives.views import axis_groups
 from bbrt.compiler.schedule.buffers import Buffer
-
-Group = tuple[list[int], list[int]]
 
 
 @functools.lru_cache(maxsize=1024)  # many times the distinct shapes of a large model
@@ -22,26 +21,6 @@ def dense_strides(shape: Shape, last: Dim = 1) -> Shape:
         strides.append(last)
         last = last * size
     return tuple(reversed(strides))
-
-
-def axis_groups(old: Shape, new: Shape) -> list[Group]:
-    """Pairs the shortest runs of old and new axes that provably hold the same elements. Axes of size 1 are left out."""
-    waiting = [[axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new)]
-    groups = []
-    while waiting[0] and waiting[1]:
-        totals = [
-            [dims.product(shape[axis] for axis in axes[: end + 1]) for end in range(len(axes))]
-            for shape, axes in zip((old, new), waiting)
-        ]
-        common = next((total for total in totals[0] if total in totals[1] and total != 0), None)
-        if common is None:
-            break
-        counts = [each.index(common) + 1 for each in totals]
-        groups.append((waiting[0][: counts[0]], waiting[1][: counts[1]]))
-        waiting = [axes[count:] for axes, count in zip(waiting, counts)]
-    if waiting[0] or waiting[1]:
-        groups.append((waiting[0], waiting[1]))
-    return groups
 
 
 class View(NamedTuple):

@@ -8,8 +8,8 @@ from bbrt.chain_functions import Function
 from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Node, Value
-from bbrt.compiler.optimize.rewriting import either_order, operands_of, rule, with_scalar
-from bbrt.compiler.primitives.elementwise import apply, mapped
+from bbrt.compiler.optimize.rewriting import either_order, rule, with_scalar
+from bbrt.compiler.primitives.elementwise import apply, mapped, operands_of
 
 MAX_FACTORS = 4
 GATED = (Function.SWISH, Function.GELU, Function.GELU_BY_TANH, Function.HARD_SWISH)

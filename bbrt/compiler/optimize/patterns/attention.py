@@ -9,9 +9,9 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import made_by
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Node, Shape, Value
-from bbrt.compiler.optimize.rewriting import either_order, operands_of, rule, with_scalar
+from bbrt.compiler.optimize.rewriting import either_order, rule, with_scalar
 from bbrt.compiler.primitives.attention import Guard, Masks, Scoring, tiled_attention
-from bbrt.compiler.primitives.elementwise import equal, where
+from bbrt.compiler.primitives.elementwise import equal, operands_of, where
 from bbrt.compiler.primitives.products import product, swap_last_axes
 from bbrt.compiler.primitives.reductions import softmax
 from bbrt.compiler.primitives.views import broadcast_to, broadcasted, fill_of, reshape, reshaped, with_rank

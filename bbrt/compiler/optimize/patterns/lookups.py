@@ -9,8 +9,8 @@ from bbrt.compiler.ir.building import evaluated, made_by
 from bbrt.compiler.ir.constants import compact, scalar_of
 from bbrt.compiler.ir.elements import BFLOAT16, FLOAT32, INT64, INTEGERS
 from bbrt.compiler.ir.graph import Node, Value
-from bbrt.compiler.optimize.rewriting import either_order, operands_of, rule
-from bbrt.compiler.primitives.elementwise import cast, less, mapped, minimum, where
+from bbrt.compiler.optimize.rewriting import either_order, rule
+from bbrt.compiler.primitives.elementwise import cast, less, mapped, minimum, operands_of, where
 from bbrt.compiler.primitives.indexing import gather, gathered, spacing_of
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.views import concatenate, full, reshape

@@ -12,8 +12,8 @@ from bbrt.compiler.ir.building import made_by
 from bbrt.compiler.ir.constants import constant, scalar_of
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS
 from bbrt.compiler.ir.graph import Node, Shape, Value
-from bbrt.compiler.optimize.rewriting import either_order, operands_of, rule, with_scalar
-from bbrt.compiler.primitives.elementwise import mapped, multiply
+from bbrt.compiler.optimize.rewriting import either_order, rule, with_scalar
+from bbrt.compiler.primitives.elementwise import mapped, multiply, operands_of
 from bbrt.compiler.primitives.normalization import (
     first_row_axis,
     normalize,

@@ -10,7 +10,6 @@ from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, FLOATS, INT32, INT64
 from bbrt.compiler.ir.graph import Value
-from bbrt.compiler.optimize.rewriting import operands_of
 from bbrt.compiler.primitives.contents import contents_of, tensor_of
 from bbrt.compiler.primitives.elementwise import (
     absolute,
@@ -21,6 +20,7 @@ from bbrt.compiler.primitives.elementwise import (
     less,
     less_equal,
     maximum,
+    operands_of,
     where,
 )
 from bbrt.compiler.primitives.indexing import arange
