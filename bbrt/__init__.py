@@ -1,6 +1,9 @@
 """bbrt: a CPU runtime for ONNX models. Names are imported when first used, to keep start-up short."""
 
+import gc
 import importlib
+import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bbrt import _libraries as _libraries
@@ -92,9 +95,24 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"bbrt.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bbrt' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # an import makes many objects and no garbage
+    try:
+        globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    finally:
+        if was_collecting:
+            gc.enable()
     return globals()[name]
 
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+def _at_fork(step: str) -> Callable[[], None]:
+    return lambda: getattr(importlib.import_module("bbrt._forks"), step)()  # most processes never fork
+
+
+os.register_at_fork(
+    before=_at_fork("before_fork"), after_in_parent=_at_fork("after_fork"), after_in_child=_at_fork("after_fork")
+)

@@ -6,7 +6,6 @@ module half made until it ends. They are found on the threads' stacks, so no imp
 
 import _imp
 import _thread
-import os
 import sys
 import time
 from types import FrameType
@@ -30,13 +29,13 @@ def _imports_for_bbrt(frame: FrameType | None) -> bool:
             is_importing = True
             if _is_ours(frame.f_locals.get("name")):
                 return True
-        elif is_importing and _is_ours(module):
+        elif module == "bbrt" or (is_importing and _is_ours(module)):  # the package's own code only imports
             return True
         frame = frame.f_back
     return False
 
 
-def _before_fork() -> None:
+def before_fork() -> None:
     no_fork.acquire()
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
@@ -48,9 +47,6 @@ def _before_fork() -> None:
         time.sleep(0.001)
 
 
-def _after_fork() -> None:
+def after_fork() -> None:
     no_fork.release()
     _imp.release_lock()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

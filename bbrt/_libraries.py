@@ -1,15 +1,20 @@
-"""Finds the compiled modules. They are linked into a few libraries, since opening each alone would slow start-up."""
+"""Finds bbrt's modules. Python's own search for them would be most of start-up.
+
+The compiled ones are linked into a few libraries, since opening each alone would be slower still.
+"""
 
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec, SourceFileLoader
+from types import ModuleType
 
-from bbrt import _forks as _forks  # before any import that it would have to wait for
 from bbrt._manifest import CONTENTS
 
-FOLDER = os.path.join(os.path.dirname(__file__), "libraries")
+ROOT = os.path.dirname(__file__)
+FOLDER = f"{ROOT}{os.sep}libraries"
 SUFFIX = EXTENSION_SUFFIXES[0]
-_paths: dict[str, str] = {}  # by module
+PACKAGES = ("bbrt.kernels", "bbrt.loading")  # those with code that every load runs
+_paths: dict[str, str] = {}  # of each compiled module's library
 
 
 def installed() -> list[str]:
@@ -18,20 +23,42 @@ def installed() -> list[str]:
 
 def module_of(family: str) -> str | None:
     """A kernel's name gives its family's file, and leaves out the folder."""
-    return next((name for name in CONTENTS["baseline"] if name.endswith(f".{family}")), None)
+    ending = f".{family}"
+    return next((name for name in CONTENTS["baseline"] if name.endswith(ending)), None)
 
 
 def use(library: str) -> None:
     """From now on, the modules that `library` holds are imported from it."""
-    _paths.update(dict.fromkeys(CONTENTS[library], os.path.join(FOLDER, library + SUFFIX)))
+    _paths.update(dict.fromkeys(CONTENTS[library], f"{FOLDER}{os.sep}{library}{SUFFIX}"))
+
+
+def _place_of(name: str) -> str:
+    return ROOT + name.removeprefix("bbrt").replace(".", os.sep)
+
+
+def add_bare_package(name: str) -> None:
+    """Stands in for the import of a package whose `__init__.py` is only a docstring."""
+    package, (parent, _, last) = ModuleType(name), name.rpartition(".")
+    package.__spec__, package.__package__ = ModuleSpec(name, None, is_package=True), name
+    package.__path__ = package.__spec__.submodule_search_locations = [_place_of(name)]
+    setattr(sys.modules[parent], last, sys.modules.setdefault(name, package))
 
 
 class Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in _paths:
+        if name in _paths:
+            return ModuleSpec(name, ExtensionFileLoader(name, _paths[name]), origin=_paths[name])
+        if not name.startswith("bbrt."):
             return None
-        return ModuleSpec(name, ExtensionFileLoader(name, _paths[name]), origin=_paths[name])
+        place, is_package = _place_of(name), name in PACKAGES
+        source = f"{place}{os.sep}__init__.py" if is_package else f"{place}.py"
+        if not os.access(source, os.R_OK):
+            return None
+        spec = ModuleSpec(name, SourceFileLoader(name, source), origin=source)
+        spec.has_location, spec.submodule_search_locations = True, [place] if is_package else None
+        return spec
 
 
 use("runtime")
+add_bare_package("bbrt.runtime")
 sys.meta_path.insert(0, Finder())

@@ -28,7 +28,8 @@ A kernel is named `family.kernel`. These names belong to the interpreter:
 """
 
 import functools
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -72,7 +73,36 @@ def storage_dtype(element: int) -> np.dtype:
     return np.dtype(np.int64) if element in (OBJECT, STRING) else dtype_of(element)
 
 
-class Port(NamedTuple):
+if TYPE_CHECKING:
+    from typing import NamedTuple as Record
+else:
+
+    class Record(tuple):
+        """`NamedTuple`, without the source that it compiles for each class: that was a tenth of start-up."""
+
+        def __init_subclass__(cls):
+            cls._fields = tuple(cls.__annotations__)
+            cls._field_defaults = {name: vars(cls)[name] for name in cls._fields if name in vars(cls)}
+            for index, name in enumerate(cls._fields):
+                setattr(cls, name, property(itemgetter(index)))
+
+        def __new__(cls, *values, **named):
+            rest, given = cls._fields[len(values) :], cls._field_defaults | named
+            if len(values) > len(cls._fields) or not named.keys() <= set(rest) <= given.keys():
+                raise TypeError(f"a {cls.__name__} has the fields {', '.join(cls._fields)}")
+            return tuple.__new__(cls, [*values, *map(given.get, rest)])
+
+        def __getnewargs__(self):
+            return tuple(self)
+
+        def _asdict(self):
+            return dict(zip(self._fields, self))
+
+        def _replace(self, **changes):
+            return type(self)(**self._asdict() | changes)
+
+
+class Port(Record):
     """An input or output of a model."""
 
     name: str
@@ -96,7 +126,7 @@ class Port(NamedTuple):
         return f"{self.name!r}: {ELEMENT_NAMES[self.element]}[{', '.join(map(str, self.shape))}]"
 
 
-class Program(NamedTuple):
+class Program(Record):
     inputs: list[Port]
     outputs: list[Port]
     kernels: list[str]

@@ -21,6 +21,7 @@ from benchmarks.runtimes import Settings
 from benchmarks.workloads import WORKLOADS, Workload
 
 DEFAULT_NAMES = ("mlp_1", "silero_vad", "ocr_cls", "minilm_16", "resnet50", "piper")
+AVERAGED = DEFAULT_NAMES[:4]
 FEWEST_ROUNDS = 3
 PROGRAM = Path(__file__).with_name("first_result.py").read_text()
 
@@ -53,6 +54,7 @@ def measure(workload: Workload, settings: Settings, seconds: float, folder: Path
     forms = {
         "onnxruntime .onnx": source,
         "onnxruntime .ort": folder / "model.ort",
+        "bbrt .bbrt, first load": folder / "model.bbrt",  # which copies it into the empty cache
         "bbrt .bbrt": folder / "model.bbrt",
         "bbrt .onnx, first seen": source,
         "bbrt .onnx, cached": source,
@@ -74,6 +76,7 @@ def main() -> None:
     table, results = sys.stderr if options.json else sys.stdout, {}
     print("Speed-up is over ONNX Runtime's better form, and for a first-seen model over its .onnx.", file=table)
     print(f"{'':40} {'ms':>8} {'speed-up':>9} {'private MB':>11} {'peak MB':>8}", file=table)
+    ratios: dict[str, dict[str, float]] = {}  # by form and workload
     for workload in workloads:
         with tempfile.TemporaryDirectory() as folder:
             starts = measure(workload, settings, options.seconds, Path(folder))
@@ -81,12 +84,18 @@ def main() -> None:
         from_onnx, from_ort = starts["onnxruntime .onnx"].milliseconds, starts["onnxruntime .ort"].milliseconds
         for form, (milliseconds, private, peak) in starts.items():
             ratio = (from_onnx if "first seen" in form else min(from_onnx, from_ort)) / milliseconds
+            ratios.setdefault(form, {})[workload.name] = ratio
             print(
                 f"{workload.name:16} {form:23} {milliseconds:8.1f} {ratio:8.2f}x {private:11.1f} {peak:8.1f}",
                 file=table,
             )
         print(f"{workload.name:16} its .bbrt is {size_ratio:.2f}x the size of its .onnx", file=table, flush=True)
         results[workload.name] = {form: value._asdict() for form, value in starts.items()} | {"size_ratio": size_ratio}
+    if results.keys() >= set(AVERAGED):
+        print(f"Geometric mean of the speed-ups of {', '.join(AVERAGED)}:", file=table)
+        for form in ("bbrt .bbrt", "bbrt .bbrt, first load"):
+            mean = statistics.geometric_mean(ratios[form][name] for name in AVERAGED)
+            print(f"{'':16} {form:32} {mean:8.2f}x", file=table)
     if options.json:
         print(json.dumps(results, indent=2))
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from bbrt.errors import ModelError
 from bbrt.loading.model import Model
-from bbrt.loading.recompiling import DEFAULTS, needing_compiler, saved_options
 from bbrt.loading.store import find_store, open_shared
 from bbrt.runtime.file import MAGIC, File, is_bbrt
 from bbrt.runtime.mapping import OpenFile, Snapshots
@@ -84,14 +83,22 @@ def _open_file(source: Any, may_cache: bool) -> File | None:
     return None
 
 
+def _was_compiled_with(saved: File, options: dict[str, Any]) -> bool:
+    from bbrt.loading.recompiling import saved_options  # which the usual start-up does not wait for
+
+    return options.items() <= saved_options(saved).items()
+
+
 def open_model(
     source: Any, given: dict[str, Any], threads: int | None, max_memory: int | None, bind: Any, reuse: bool
 ) -> Model:
     if not isinstance(bind := {} if bind is None else bind, Mapping):
         raise ModelError(f"bind maps the names of slots to what fills them; found a {type(bind).__name__}")
     saved = _open_file(source, may_cache=reuse)
-    if reuse and saved and saved.is_current and (not given or given.items() <= saved_options(saved).items()):
+    if reuse and saved and saved.is_current and (not given or _was_compiled_with(saved, given)):
         return Model(saved.program(), threads, max_memory, saved.graph, bind)
+    from bbrt.loading.recompiling import DEFAULTS, needing_compiler, saved_options
+
     thread_count(threads)  # a mistake in these should not wait for the compile
     if max_memory is not None:
         whole_number("max_memory", max_memory, 1)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bbrt.errors import GuardFailed
-from bbrt.loading.recompiling import needing_compiler, saved_options
 from bbrt.program import Port, Program
 from bbrt.runtime import file
 from bbrt.runtime.executor import Deadline, Executor
@@ -65,6 +64,8 @@ class Model(Executor):
         """The same model, compiled to take these frozen inputs and any that were fed before."""
         model = self._thawed or self
         if not names <= model._fed:
+            from bbrt.loading.recompiling import needing_compiler, saved_options
+
             with needing_compiler("feeding a weight compiles the model again"):
                 from bbrt.compiler import Options, compile_program
                 from bbrt.compiler.saving.saved_graph import recover
@@ -78,6 +79,8 @@ class Model(Executor):
 
     def _pieces(self) -> "Piecewise":
         if self.piecewise is None:  # two threads may both get here, but a lock could be left held by a fork
+            from bbrt.loading.recompiling import needing_compiler, saved_options
+
             with needing_compiler("for inputs like these the model is compiled as it runs"):
                 from bbrt.compiler import Options
                 from bbrt.loading.piecewise import Piecewise

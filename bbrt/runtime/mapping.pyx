@@ -18,7 +18,6 @@ import time
 
 import numpy as np
 
-from bbrt._forks import no_fork
 from bbrt.errors import ModelError
 
 cnp.import_array()
@@ -174,6 +173,8 @@ cdef class OpenFile:
 def spill(pieces):
     """The pieces, joined in an unlinked temporary file and mapped. None if that fails."""
     import tempfile
+
+    from bbrt._forks import no_fork
 
     try:
         with no_fork:  # the module has a lock
