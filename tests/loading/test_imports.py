@@ -28,4 +28,4 @@ def test_loading_imports_almost_nothing_and_starts_no_thread(saved):
         """,
         saved,
     )
-    assert set(printed.split()) <= {"zlib"}
+    assert set(printed.split()) <= {"gc"}
