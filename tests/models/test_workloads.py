@@ -47,7 +47,7 @@ OTHER_SIZES = {
     "silero_vad": [voices],
     "oww_mel": [stacked(feeds.wake_word_audio, 3), feeds.normal(input=(1, 16_001))],
     "oww_embed": [feeds.normal(input_1=(3, 76, 32, 1))],
-    "ocr_cls": [stacked(feeds.page(48, 192), 5), feeds.page(48, 101)],
+    "ocr_cls": [stacked(feeds.page(48, 192), 5), feeds.page(48, 101), feeds.page(32, 100)],
     "magika": [stacked(feeds.file_bytes, 3)],
     "ocr_det": [feeds.page(64, 64), stacked(feeds.page(96, 224), 3)],
     "ocr_rec": [feeds.page(48, 17), stacked(feeds.page(48, 203), 3)],

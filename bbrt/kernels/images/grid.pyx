@@ -70,7 +70,8 @@ cdef int taps_at_edge(Tap* taps, double x, Py_ssize_t length, int mode, const Pa
     """The taps along one axis, by index, where some may lie outside it. Those that would read zeros are left out."""
     cdef int64_t padding = parameters.padding
     cdef bint on_centers = parameters.unit == CENTERS
-    cdef double margin = 0 if on_centers else 0.5
+    # Further out than this, all taps lie on the border. ONNX's reference stops cubic ones sooner, unlike PyTorch.
+    cdef double margin = 1 if mode == CUBIC else 0
     cdef Py_ssize_t index, period = max(2 * length - 2 * on_centers, 1)
     cdef int tap, count = 1 << mode, kept = 0
     if padding == REFLECTION:

@@ -36,7 +36,11 @@ def test_grid_sample(mode, padding, sizes, dtype):
         parameters = dict(mode=MODES[mode], padding=PADDINGS[padding], unit=UNITS["centers" if corners else "edges"])
         y = run_guarded("grid.sample", np.empty((2, 15, channels), dtype), **inputs, **parameters)
         grid = points.reshape(2, *[1] * (len(sizes) - 1), 15, -1)
-        expected = reference("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
+        image = x
+        if (mode, padding) == ("cubic", "border"):  # the reference moves points onto the border, so that is widened
+            spans = np.array(sizes[::-1]) - corners
+            image, grid = np.pad(x, [(0, 0)] * 2 + [(3, 3)] * len(sizes), "edge"), grid * spans / (spans + 6)
+        expected = reference("GridSample", image, grid, mode=mode, padding_mode=padding, align_corners=corners)
         np.testing.assert_allclose(y, expected.reshape(2, 15, 1) * gains, atol=2e-5)
 
 
