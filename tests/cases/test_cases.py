@@ -28,6 +28,6 @@ def test_case(case, optimize, is_open, tmp_path):
     compiled.save(tmp_path / "case.bbrt")
     for model in (compiled, bbrt.load(tmp_path / "case.bbrt")):
         found = model.run(feed)
-        assert list(found) == list(expected)
-        assert_matches(list(found.values()), list(expected.values()), case["rtol"], case["atol"])
+        assert [name for name in found if name in expected] == list(expected)  # a case may leave outputs unlabelled
+        assert_matches([found[name] for name in expected], list(expected.values()), case["rtol"], case["atol"])
         assert not any(np.shares_memory(*pair) for pair in itertools.combinations([*found.values(), *feed.values()], 2))
