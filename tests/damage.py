@@ -105,9 +105,13 @@ def examples():
         p = Greater(count, zero)
         y = If(p) <then_branch = a () => (float[n,8] r) { r = Exp(x) },
                    else_branch = b () => (float[n,8] s) { s = Abs(x) }>"""
-    bodies = ["p = MatMul(x, w) q = Tanh(p) y = Transpose(q)", "p = NonZero(x) y = Gather(w, p)", loop, branch]
+    filters = """
+        m = Cast<to=9>(x) f = Reshape(m, flat) a = Compress(x, f) b = Cast<to=9>(a) c = Compress(a, b) d = Softmax(c)
+        y = Loop(count, "", d) <body = body (int64 i, bool go, float[k] v) => (bool on, float[j] u) {
+            on = Identity(go) t = Neg(a) u = Concat<axis=0>(t, v, c) }>"""
+    bodies = ["p = MatMul(x, w) q = Tanh(p) y = Transpose(q)", "p = NonZero(x) y = Gather(w, p)", loop, branch, filters]
     for body in bodies:
-        proto = sketch("float[n,8] x, int64 count", body, {"w": w, "zero": np.int64(0)})
+        proto = sketch("float[n,8] x, int64 count", body, {"w": w, "zero": np.int64(0), "flat": np.int64([-1])})
         yield proto, {"x": x, "count": np.array(3)}
     layers = """
         a = Conv<pads=[1,1,1,1]>(x, whole) b = HardSwish(a) c = Conv<group=8>(b, grouped) d = Conv<group=32>(c, each)

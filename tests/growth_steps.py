@@ -25,7 +25,7 @@ def grow(random):
     while not graph.floats:
         with contextlib.suppress(Unsuitable):
             graph.add("Identity", graph.input(_first_shape(graph)))
-    # A graph that keeps to a few kinds of step has long stretches of them, which an even mixture hardly ever does.
+    # A graph that keeps to a few kinds of step has long runs of them, which an even mixture hardly ever does.
     steps = [random.choice(STEPS) for _ in range(random.choice([3, 6, 30]))] + [activation, scale_or_shift, combine]
     if graph.floats[0].rank > 2 and graph.chance(0.6):
         steps += [convolve] * (len(steps) // 2) + [pad]

@@ -103,7 +103,7 @@ class Regex:
     def spans(self, text: str, shortest: int = 0) -> Iterator[tuple[int, int]]:
         """The leftmost and longest matches of at least this length, without overlaps."""
         characters = [*text, ""]
-        # Where an attempt that arrives here ends. It spares later attempts from reading the same stretch again.
+        # Where an attempt that arrives here ends. It spares later attempts from reading the same text again.
         ends: dict[tuple[int, _Position], int] = {}
         start = 0
         while start < len(characters):

@@ -8,7 +8,7 @@ from damage import REFUSALS, change_bytes, change_numbers, change_onnx, contents
 import bbrt
 
 EXAMPLES = pytest.mark.parametrize(
-    "proto, feed", list(examples()), ids=["product", "sizes", "loop", "branch", "layers"]
+    "proto, feed", list(examples()), ids=["product", "sizes", "loop", "branch", "filters", "layers"]
 )
 
 

@@ -18,12 +18,12 @@ SHORT_RUN = 64  # fewer contiguous elements than this are better reduced after t
 
 
 def first_row_axis(shape: Shape, axes: Sequence[int]) -> int:
-    """Where the last stretch of `axes` begins. Axes of size 1 do not interrupt it."""
+    """Where the last unbroken run of `axes` begins. Axes of size 1 do not interrupt it."""
     return 1 + max((axis for axis, size in enumerate(shape) if axis not in axes and size != 1), default=-1)
 
 
 def outer_axes(shape: Shape, axes: Sequence[int]) -> tuple[int, ...]:
-    """Those of `axes` before that stretch. With none, what is normalised together is one contiguous row."""
+    """Those of `axes` before that run. With none, what is normalised together is one contiguous row."""
     return tuple(axis for axis in axes if axis < first_row_axis(shape, axes) and shape[axis] != 1)
 
 

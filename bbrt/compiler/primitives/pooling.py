@@ -27,17 +27,17 @@ def _pooled_type(x: Value, *, axes: tuple[int, ...], windows: tuple[Window, ...]
 
 @primitive(_pooled_type, follows_layout=True)
 def pool(x: Value, *, kind: Pooling, axes: tuple[int, ...], windows: tuple[Window, ...], ceil_mode: bool) -> Value:
-    """Windows separate, so axes that the kernel cannot take at once are pooled one stretch after another."""
+    """Windows separate, so axes that the kernel cannot take at once are pooled a few at a time."""
     waiting = dict(zip(axes, windows))
     y = _as_floats(x)
     while waiting:
         first = min(waiting)
-        stretch: list[Window] = []
-        while first + len(stretch) in waiting and len(stretch) < KERNEL_AXES:
-            stretch.append(waiting.pop(first + len(stretch)))
-        own_axes = tuple(range(first, first + len(stretch)))
-        result = _pooled_type(y, axes=own_axes, windows=tuple(stretch), ceil_mode=ceil_mode)
-        parameters = [kind, first, len(stretch), *(number for window in stretch for number in window)]
+        adjacent: list[Window] = []
+        while first + len(adjacent) in waiting and len(adjacent) < KERNEL_AXES:
+            adjacent.append(waiting.pop(first + len(adjacent)))
+        own_axes = tuple(range(first, first + len(adjacent)))
+        result = _pooled_type(y, axes=own_axes, windows=tuple(adjacent), ceil_mode=ceil_mode)
+        parameters = [kind, first, len(adjacent), *(number for window in adjacent for number in window)]
         y = kernel("pooling.pool", [y], result, parameters, epilogue=True)
     return cast(y, x.element)
 

@@ -30,7 +30,7 @@ class Method(NamedTuple):
     outside: float = 0.0  # what a crop gives beyond the input
 
 
-class Stretching(NamedTuple):
+class Scaling(NamedTuple):
     """One axis: its new size, and its scale as an exact ratio, where a float factor does not give that."""
 
     size: Dim
@@ -43,17 +43,17 @@ class Table(NamedTuple):
     outside: Value  # [position]
 
 
-def table_of(length: Dim, stretching: Stretching, method: Method, numbers: Sequence[Value] = ()) -> Table:
+def table_of(length: Dim, scaling: Scaling, method: Method, numbers: Sequence[Value] = ()) -> Table:
     factor, *crop = [reshape(number, [1]) for number in numbers] or [constant(1, FLOAT32), constant([0, 1], FLOAT64)]
     taps: Dim = 1 << MODES[method.mode]
     if method.antialias and method.mode != "nearest":
-        numerator, denominator = stretching.ratio or (stretching.size, length)
+        numerator, denominator = scaling.ratio or (scaling.size, length)
         taps = dims.maximum(taps, dims.ceiling_divide(taps * denominator, dims.maximum(numerator, 1)))
-    numerator, denominator = stretching.ratio or (1, 1)
-    shape = stretching.size, taps
+    numerator, denominator = scaling.ratio or (1, 1)
+    shape = scaling.size, taps
     indices, weights, outside = kernel(
         "resize.taps",
-        {"indices": Type(INT64, shape), "weights": Type(FLOAT64, shape), "outside": Type(BOOL, [stretching.size])},
+        {"indices": Type(INT64, shape), "weights": Type(FLOAT64, shape), "outside": Type(BOOL, [scaling.size])},
         factor=factor,
         crop=concatenate(*crop, axis=0),
         length=length,
@@ -74,7 +74,7 @@ def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Valu
     shape = replaced(x.shape, axis, across.indices.shape[0])
     if axis == 0:
         return reshape(_resize_pair(with_rank(x, x.rank + 1), 1, None, across), shape)
-    down = down or table_of(x.shape[axis - 1], Stretching(x.shape[axis - 1]), Method())
+    down = down or table_of(x.shape[axis - 1], Scaling(x.shape[axis - 1]), Method())
     shape = replaced(shape, axis - 1, down.indices.shape[0])
     channels = [dims.product(x.shape[axis + 1 :])] if axis < x.rank - 1 else []
     y = kernel(
@@ -90,20 +90,20 @@ def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Valu
     return reshape(y, shape)
 
 
-def _resized_type(x: Value, *_: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method) -> Type:
-    sizes = {axis: stretching.size for axis, stretching in zip(axes, stretchings)}
+def _resized_type(x: Value, *_: Value, axes: Sequence[int], scalings: Sequence[Scaling], method: Method) -> Type:
+    sizes = {axis: scaling.size for axis, scaling in zip(axes, scalings)}
     return Type(x.element, [sizes.get(axis, size) for axis, size in enumerate(x.shape)])
 
 
 @primitive(_resized_type, follows_layout=True)
-def resized(x: Value, *numbers: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method) -> Value:
+def resized(x: Value, *numbers: Value, axes: Sequence[int], scalings: Sequence[Scaling], method: Method) -> Value:
     """Of float32 or float64, or of any type for the mode "nearest".
 
     Each axis has three `numbers`, of one element and of x's rank: a float32 factor, and a crop's float64 start and end.
     """
     tables = {
-        axis: table_of(x.shape[axis], stretching, method, numbers[3 * index : 3 * index + 3])
-        for index, (axis, stretching) in enumerate(zip(axes, stretchings))
+        axis: table_of(x.shape[axis], scaling, method, numbers[3 * index : 3 * index + 3])
+        for index, (axis, scaling) in enumerate(zip(axes, scalings))
     }
     waiting = dict(sorted(tables.items()))
     while waiting:

@@ -17,7 +17,7 @@ from bbrt.compiler.primitives.padding import pad
 from bbrt.compiler.primitives.pooling import pool
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.reductions import reduce_max, reduce_sum
-from bbrt.compiler.primitives.resizing import CROP, Method, Stretching, resized, table_of
+from bbrt.compiler.primitives.resizing import CROP, Method, Scaling, resized, table_of
 from bbrt.compiler.primitives.views import along, full, reshape, transpose
 from bbrt.compiler.primitives.windows import Window
 from bbrt.reduction_kinds import Pooling
@@ -52,11 +52,9 @@ def _pool(x: Value, *, kind: Pooling, axes: Sequence[int], windows: Sequence[Win
     return x
 
 
-def _resized(
-    x: Value, *numbers: Value, axes: Sequence[int], stretchings: Sequence[Stretching], method: Method
-) -> Value:
-    for index, (axis, stretching) in enumerate(zip(axes, stretchings)):
-        table = table_of(x.shape[axis], stretching, method, numbers[3 * index : 3 * index + 3])
+def _resized(x: Value, *numbers: Value, axes: Sequence[int], scalings: Sequence[Scaling], method: Method) -> Value:
+    for index, (axis, scaling) in enumerate(zip(axes, scalings)):
+        table = table_of(x.shape[axis], scaling, method, numbers[3 * index : 3 * index + 3])
         weights = reshape(cast(table.weights, x.element), table.weights.shape + (1,) * (x.rank - axis - 1))
         x = _without(reduce_sum(gather(x, table.indices, axis=axis) * weights, [axis + 1]), axis + 1)
         if method.transform == CROP:

@@ -37,7 +37,9 @@ class Writer:
         """Statements, and the names of their results."""
         known, lines = list(known), []
         for _ in range(self.random.randint(0, 3) if depth else 5):
-            write = self.random.choice([self.step] * (2 + 2 * depth) + [self.branch, self.loop]) if depth < 3 else self.step
+            write = (
+                self.random.choice([self.step] * (2 + 2 * depth) + [self.branch, self.loop]) if depth < 3 else self.step
+            )
             line, results = write(known, depth + 1)
             lines.append(line)
             known += results

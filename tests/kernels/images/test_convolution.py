@@ -100,7 +100,7 @@ def test_narrow_groups_make_one_instruction():
     assert [name for name in kernels_of(compiled) if name != "movement.copy"] == ["convolution.grouped"]
 
 
-def test_stretch_stays_channels_last():
+def test_a_run_of_convolutions_stays_channels_last():
     model = parse("""(float[n,3,h,w] x) => (y) {
         a = Conv<pads=[1,1,1,1]>(x, first) b = Mul(a, scale) c = HardSwish(b)
         d = Conv<pads=[1,1,1,1], group=8>(c, each) e = Add(d, c) f = Concat<axis=1>(e, c)

@@ -16,7 +16,7 @@ from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64, INTEGERS
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even
-from bbrt.compiler.primitives.resizing import CROP, Method, Stretching, resized
+from bbrt.compiler.primitives.resizing import CROP, Method, Scaling, resized
 from bbrt.compiler.primitives.sampling import as_floats
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import full, split, with_rank
@@ -30,26 +30,26 @@ def _require_count(vector: Value, count: int, name: str) -> None:
     same_size(vector.size, count, f"the length of {name} and what the axes need")
 
 
-def _by_scales(lengths: Sequence[Dim], scales: Value) -> list[Stretching]:
+def _by_scales(lengths: Sequence[Dim], scales: Value) -> list[Scaling]:
     _require_count(scales, len(lengths), "scales")
     if scales.constant is None:
         sizes = sizes_of(cast(cast(tensor_of(lengths), FLOAT32) * scales, INT64))
-        return [Stretching(checked_size(size, "a size times its scale")) for size in sizes]
+        return [Scaling(checked_size(size, "a size times its scale")) for size in sizes]
     factors = scales.constant.tolist()
     require(all(0 < factor < math.inf for factor in factors), "scales must be greater than 0, found {0}", factors)
-    return [Stretching(dims.scale(length, factor)) for length, factor in zip(lengths, factors)]
+    return [Scaling(dims.scale(length, factor)) for length, factor in zip(lengths, factors)]
 
 
-def _by_sizes(lengths: Sequence[Dim], sizes: Value, policy: str) -> list[Stretching]:
+def _by_sizes(lengths: Sequence[Dim], sizes: Value, policy: str) -> list[Scaling]:
     _require_count(sizes, len(lengths), "sizes")
     ratios = [(checked_size(size), length) for size, length in zip(sizes_of(sizes), lengths)]
     if policy == "stretch":
-        return [Stretching(ratio[0], ratio) for ratio in ratios]
+        return [Scaling(ratio[0], ratio) for ratio in ratios]
     top, bottom = ratios[0]
     for size, length in ratios[1:]:
         order = (size * bottom, top * length) if policy == "not_larger" else (top * length, size * bottom)
         top, bottom = dims.select(dims.less(*order), size, top), dims.select(dims.less(*order), length, bottom)
-    return [Stretching((2 * top * length + bottom) // dims.maximum(2 * bottom, 1), (top, bottom)) for length in lengths]
+    return [Scaling((2 * top * length + bottom) // dims.maximum(2 * bottom, 1), (top, bottom)) for length in lengths]
 
 
 def _saturated(x: Value, element: int) -> Value:
@@ -64,7 +64,7 @@ def _saturated(x: Value, element: int) -> Value:
 def _resize(
     x: Value,
     axes: Sequence[int],
-    stretchings: list[Stretching],
+    scalings: list[Scaling],
     scales: Value | None,
     roi: Value | None,
     method: Method,
@@ -72,17 +72,17 @@ def _resize(
     count = len(axes)
     factors = split(scales or full([count], 1, FLOAT32), 0, [1] * count)
     corners = split(cast(roi, FLOAT64) if roi else constant([0] * count + [1] * count, FLOAT64), 0, [1] * 2 * count)
-    changed: dict[int, Stretching] = {}
+    changed: dict[int, Scaling] = {}
     numbers = []
-    for axis, stretching, *own in zip(axes, stretchings, factors, corners, corners[count:]):
-        top, bottom = stretching.ratio or (1, 1)
+    for axis, scaling, *own in zip(axes, scalings, factors, corners, corners[count:]):
+        top, bottom = scaling.ratio or (1, 1)
         if top != bottom or [scalar_of(number) for number in own] != [1, 0, 1]:
-            changed[axis] = stretching
+            changed[axis] = scaling
             numbers += [with_rank(number, x.rank) for number in own]
     if not changed:
         return x
     source = x if method.mode == "nearest" else as_floats(x)
-    y = resized(source, *numbers, axes=tuple(changed), stretchings=tuple(changed.values()), method=method)
+    y = resized(source, *numbers, axes=tuple(changed), scalings=tuple(changed.values()), method=method)
     return y if source is x else _saturated(y, x.element)
 
 
@@ -124,10 +124,10 @@ def Resize(
         require(dims.equal(scales.size, 0), "it takes scales or sizes, not both")
         scales = None
     if sizes:
-        stretchings = _by_sizes(lengths, sizes, keep_aspect_ratio_policy)
+        scalings = _by_sizes(lengths, sizes, keep_aspect_ratio_policy)
     else:
         require(scales is not None, "it needs scales or sizes")
-        stretchings = _by_scales(lengths, scales)  # type: ignore[arg-type]
+        scalings = _by_scales(lengths, scales)  # type: ignore[arg-type]
     if roi and coordinate_transformation_mode == CROP:
         _require_count(roi, 2 * len(axes), "roi")
     else:
@@ -141,4 +141,4 @@ def Resize(
         cubic_coeff_a,
         extrapolation_value,
     )
-    return _resize(x, axes, stretchings, scales, roi, method)
+    return _resize(x, axes, scalings, scales, roi, method)
