@@ -62,8 +62,8 @@ run on native kernels, or leave no instruction at all. One marked † is compile
 
 ## Conformance
 
-bbrt passes 2,216 of the 2,228 node tests of onnx 1.24 (99.5%), and all 32 of its simple and light models, both directly
-and after saving and loading. Of the other twelve, ten expect NumPy's random numbers, and two expect what the
+bbrt passes 2,217 of the 2,228 node tests of onnx 1.24 (99.5%), and all 32 of its simple and light models, both directly
+and after saving and loading. Of the other eleven, ten expect NumPy's random numbers, and one expects what the
 specification does not say. `tests/conformance/remaining.toml` gives each with its reason, and
 `scripts/test tests/conformance` runs them all.
 

@@ -39,14 +39,18 @@ MOVES = frozenset(
 OWN_ARITHMETIC = frozenset({"Cholesky", "SolveTriangular"})
 # A float result has the type of the first float input, except for these: the input for each, or None for its own type.
 TYPED_BY: dict[str, tuple[int | None, ...]] = {
+    "Attention": (0, 0, 2, 0),
     "BatchNormalization": (0, 3, 3, 3, 3),
+    "GroupQueryAttention": (0, 3, 3, 0),
     "LayerNormalization": (0, None, None),
+    "LinearAttention": (0, 3, 3),
     "MoEGroupRouter": (0, None, None),
     "RMSNormalization": (1,),
     "SimplifiedLayerNormalization": (1, None),
     "SkipLayerNormalization": (0, None, None, 0),
     "SkipSimplifiedLayerNormalization": (0, None, None, 0),
 }
+CACHES = {"GroupQueryAttention": (3, 4)}  # inputs that an operator writes into, and so takes as declared
 EXACT_IN_HALVES = (BOOL, INT8, UINT8)
 MAX_MOVES = 4  # between a cache that an operator is given and the one that it returns
 
@@ -95,11 +99,13 @@ def _declared_elements(operation: Operation, inputs: Sequence[Value | None], cou
     """For each result, the type that it has if the operator's float32 form gives float32."""
     floats = (each.element for value in inputs for each in _tensors_in(value))
     first = next((element for element in floats if element in (*HALVES, FLOAT32, FLOAT64)), FLOAT32)
-    positions = TYPED_BY.get(operation.name, ())
-    if (operation.domain, operation.name) == ("", "Attention"):
-        positions = (0, 0, 2, 0)
-    sources = [None if position is None else inputs[position] for position in positions]
-    return [source.element if source else FLOAT32 for source in sources] + [first] * (count - len(sources))
+    elements = [first] * count
+    for index, position in enumerate(TYPED_BY.get(operation.name, ())[:count]):
+        if position is None:
+            elements[index] = FLOAT32
+        elif position < len(inputs) and (source := inputs[position]):
+            elements[index] = source.element
+    return elements
 
 
 class HalfPrecision:
@@ -141,7 +147,12 @@ class HalfPrecision:
         named = keywords.get("output_dtype")
         if named in HALVES:
             keywords = keywords | {"output_dtype": FLOAT32}
-        results = each_output(build(*(value and self._widened(value, is_arithmetic) for value in inputs), **keywords))
+        caches = CACHES.get(operation.name, ())
+        operands = [
+            self._widened(value, is_arithmetic) if value and position not in caches else value
+            for position, value in enumerate(inputs)
+        ]
+        results = each_output(build(*operands, **keywords))
         if any(each.container and not items_of(each) for each in results):
             return None
         elements = [named] if named else _declared_elements(operation, inputs, len(results))

@@ -124,6 +124,14 @@ def test_every_value_has_its_declared_type():
         assert found[value.name].dtype == onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type), value
 
 
+@pytest.mark.parametrize("dtype", [None, np.float16, np.float32])
+def test_a_state_keeps_its_own_type(dtype):
+    x, state = normal(1, 3, 4, dtype=np.float16), dtype and normal(1, 1, 4, 4, dtype=dtype)
+    attributes = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
+    model, feed = single("LinearAttention", [x, x, x, state], outputs=2, opset=29, **attributes)
+    assert [each.dtype for each in bbrt.compile(model)(**feed)] == [np.float16, dtype or np.float16]
+
+
 def test_contrib_operators_keep_their_sums_in_range():
     x, gain = normal(1, 3, 8, dtype=np.float16) * 8000 + 40000, normal(8, dtype=np.float16)
     x = np.minimum(x, 60000)
@@ -181,6 +189,15 @@ def test_a_pointwise_convolution_takes_its_scales_into_its_weights():
     with_constants(model, filters=normal(128, 128, 1, 1, dtype=np.float16), gain=normal(128, 1, 1, dtype=np.float16))
     compiled = check(model, {"x": normal(1, 128, 3, 3, dtype=np.float16)}, tolerance=1e-3)
     assert any(line.startswith("dense.product") and "(hard_swish" in line for line in compiled.program.listing)
+
+
+def test_group_query_attention_updates_its_cache_in_float16():
+    x, past = normal(1, 1, 32, dtype=np.float16), normal(1, 2, 9, 16, dtype=np.float16)
+    inputs = [x, x * 2, -x, past, -past, np.int32([8]), np.int32(9)]
+    heads = {"num_heads": 2, "kv_num_heads": 2, "domain": "com.microsoft"}
+    compiled = check(*single("GroupQueryAttention", inputs, outputs=3, **heads), tolerance=2e-3)
+    updates = [line for line in compiled.program.listing if line.startswith("scatter.update")]
+    assert len(updates) == 2 and not any("float32" in line for line in updates)
 
 
 def test_data_that_is_only_moved_is_never_cast():

@@ -13,12 +13,12 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import require, require_choice, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
-from bbrt.compiler.ir.elements import FLOAT32, INT8, UINT8
+from bbrt.compiler.ir.elements import FLOAT32, FLOATS, INT8, UINT8
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.contents import tensor_of
-from bbrt.compiler.primitives.elementwise import apply, cast, clip, less, maximum, minimum, where
+from bbrt.compiler.primitives.elementwise import apply, cast, less, maximum, minimum, where, widened
 from bbrt.compiler.primitives.indexing import arange, following_all_but, take
-from bbrt.compiler.primitives.quantization import bit_fields, dequantize, quantize, steps_of
+from bbrt.compiler.primitives.quantization import bit_fields, dequantize, quantize, saturated, steps_of
 from bbrt.compiler.primitives.views import along, concatenate, full, replaced, reshape, slice_axis
 from bbrt.errors import ModelError
 
@@ -36,13 +36,13 @@ class Storage(NamedTuple):
             return x
         if self.bits == 8:
             return quantize(x, self.scale, None, INT8)
-        fields = clip(steps_of(cast(x, FLOAT32), self.scale) + NIBBLE_ZERO, 0, 15)
+        fields = saturated(steps_of(cast(x, FLOAT32), self.scale) + NIBBLE_ZERO, 0, 15)
         low, high = (slice_axis(fields, 3, first, x.shape[3] // 2, 2) for first in (0, 1))
         return cast(high * 16 + low, UINT8)
 
     def restored(self, cache: Value) -> Value:
         if self.scale is None:
-            return cache
+            return widened(cache)
         if self.bits == 8:
             return dequantize(cache, self.scale, None)
         return dequantize(bit_fields(cache, 4), self.scale, constant(NIBBLE_ZERO, FLOAT32))
@@ -65,6 +65,8 @@ def storage_for(new: Value, quant_type: str, scale: Value | None, bits: int) -> 
 def written(new: Value, past: Value | None, starts: Value, total: Dim) -> Value:
     """The past, grown to `total` tokens if it is shorter, with each row's new tokens at its own start."""
     past = past or slice_axis(new, 2, 0, 0)
+    if past.element in FLOATS and new.element in FLOATS:
+        new = cast(new, past.element)
     require(past.rank == 4 and past.element == new.element, "the cache {0} cannot hold {1}", past, new)
     room = full(replaced(past.shape, 2, dims.maximum(total - past.shape[2], 0)), 0, past.element)
     return TensorScatter(concatenate(past, room, axis=2), new, starts)
