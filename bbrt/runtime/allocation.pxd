@@ -1,9 +1,10 @@
 """The instructions that give regions chunks of the heap, and take them away. program.py says what each does.
 
-The heap never shrinks, so even a region that has borrowed a chunk which was then freed points into it.
+The heap never shrinks during a run, so even a region that has borrowed a chunk which was then freed points into it.
 """
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
+from posix.mman cimport munmap
 
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide, mismatch
 from bbrt.runtime.arena cimport Arena, Instruction, Region
@@ -13,6 +14,7 @@ from bbrt.runtime.heap cimport Heap, enlarge, give_back, take, take_at
 cdef enum:
     CACHE_LINE = 64
     HUGE_PAGE = 2097152
+    FRESH_BYTES = 33554432  # from here up, glibc maps new pages for every array
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept nogil:
@@ -118,6 +120,26 @@ cdef inline Failure append(Arena arena, Instruction* instruction) noexcept nogil
             return failure
     memcpy(region.data + filled, instruction.places[0].region.data + instruction.places[0].offset, size)
     return NULL
+
+
+cdef inline bint is_worth_detaching(Arena arena, const Region* region, double size) noexcept nogil:
+    """Whether to give the caller an output's own pages, since a copy of it would meet about as many new ones."""
+    return (region.is_on_heap and FRESH_BYTES <= size <= region.capacity
+            and arena.heap.used - region.start <= 1.5 * size)
+
+
+cdef inline Py_ssize_t detach(Arena arena, const Region* region, char** pages) noexcept nogil:
+    """Ends the heap where a chunk starts, when nothing else is needed. The caller unmaps the chunk's pages."""
+    cdef Heap* heap = &arena.heap
+    cdef Py_ssize_t start = region.start // HUGE_PAGE * HUGE_PAGE
+    cdef Py_ssize_t end = min(round_up(region.start + region.capacity, HUGE_PAGE), heap.mapped)
+    if end < heap.mapped:
+        munmap(heap.data + end, heap.mapped - end)
+    pages[0] = heap.data + start
+    arena.allocated -= heap.used - start
+    heap.mapped = heap.used = start
+    free_all(arena)
+    return end - start
 
 
 cdef inline bint holds_operands(const Instruction* instruction) noexcept nogil:

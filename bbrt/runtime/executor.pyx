@@ -6,8 +6,10 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
+from posix.mman cimport munmap
 
 from bbrt.kernels.base.kernel cimport MAX_RANK, OBJECT, STRING, Failure
+from bbrt.runtime.allocation cimport detach, is_worth_detaching
 from bbrt.runtime.arena cimport Arena, Region, set_register
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.interpreter cimport Tally, interpret, raise_failure
@@ -86,6 +88,18 @@ cdef class Growing:
             raise RunError(f"a stream's state could not be allocated: {error}") from None
         larger.view()[...] = self.view()
         return larger
+
+
+@cython.final
+cdef class DetachedPages:
+    """Memory that was an arena's, and is now an output's."""
+
+    cdef char* data
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        if self.size:
+            munmap(self.data, self.size)
 
 
 cdef bint overlap(cnp.ndarray a, cnp.ndarray b):
@@ -189,6 +203,23 @@ cdef class Binding:
         if cnp.PyArray_NBYTES(array) < arena.regions[self.region].size:
             raise ModelError(f"the op list is damaged: it overruns output {self.name!r}")
         arena.regions[self.region].data = array.data
+        return array
+
+    cdef bint can_detach(self, Arena arena):
+        cdef Region* region = &arena.regions[self.region]
+        return not self.holds_handles and is_worth_detaching(arena, region, self.output_bytes(arena))
+
+    cdef cnp.ndarray detached_output(self, Arena arena):
+        """A large late output, in the pages where it was computed."""
+        cdef Region* region = &arena.regions[self.region]
+        cdef DetachedPages pages = DetachedPages()
+        cdef Py_ssize_t shape[MAX_RANK]
+        cdef int axis
+        for axis in range(self.rank):
+            shape[axis] = arena.registers[self.axes[axis]]
+        cdef cnp.ndarray array = make_array(self.dtype, self.rank, shape, NULL, region.data, cnp.NPY_ARRAY_WRITEABLE)
+        cnp.set_array_base(array, pages)
+        pages.size = detach(arena, region, &pages.data)
         return array
 
     cdef object collect(self, Arena arena, object given, object host):
@@ -415,7 +446,7 @@ cdef class Executor:
         cdef list results = []
         cdef Binding binding
         cdef cnp.ndarray array
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, detached = -1
         cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
         cdef list given = values
         if self.hosting is not None:
@@ -451,5 +482,11 @@ cdef class Executor:
         for index in range(len(results)):
             binding = <Binding>self.output_bindings[index]
             if binding.late:
-                results[index] = binding.collect(arena, None if out is None else out.get(binding.name), host)
+                given_array = None if out is None else out.get(binding.name)
+                if detached < 0 and given_array is None and binding.can_detach(arena):
+                    detached = index
+                else:
+                    results[index] = binding.collect(arena, given_array, host)
+        if detached >= 0:  # last, since it ends every other chunk
+            results[detached] = (<Binding>self.output_bindings[detached]).detached_output(arena)
         return results

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scratch_models import STEPS, branch, chain
 from sketches import sketch
-from support import check, normal
+from support import check, normal, parse
 
 import bbrt
 
@@ -89,3 +89,15 @@ def test_a_constant_that_one_arm_lays_out_is_laid_out_again_by_the_other():
     constants = {"row": normal(1024), "table": np.int64([1100, 1024]), "flat": np.int64([-1])}
     proto = sketch("float[1] x, bool c", branch(arm.format("Add"), arm.format("Mul"), "y"), constants)
     check(proto, *({"x": normal(1), "c": np.array(c)} for c in (False, True)))
+
+
+@pytest.mark.parametrize("outputs", ["y, few", "few, y"])
+def test_a_large_output_of_a_late_size_is_not_held_twice(outputs):
+    model = bbrt.compile(parse(f"(float[m] x, int64[1] k) => ({outputs}) {{ few = Tile(k, k) y = Tile(x, k) }}"))
+    cases = [(normal(SIZE, seed=seed), count) for seed, count in enumerate([40, 3, 33, 40])]
+    results = [model.run({"x": x, "k": np.array([count])}) for x, count in cases]
+    assert model.scratch_bytes < 4 * SIZE
+    del model
+    for (x, count), result in zip(cases, results):
+        assert result["y"].flags.writeable and (result["y"].reshape(count, -1) == x).all()
+        assert result["few"].tolist() == [count] * count
