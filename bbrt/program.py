@@ -37,7 +37,6 @@ from bbrt.tensor_types import BFLOAT16, OBJECT, STRING, element_names, max_rank
 
 ELEMENT_NAMES: tuple[str, ...] = element_names()
 MAX_RANK: int = max_rank
-STEP_OPERATIONS = ("add", "multiply", "floor_divide", "min", "max", "broadcast", "select", "scale")
 ANY_RANK = ("...",)  # the shape of a port whose rank is not known
 MAX_AXIS = 2**31 - 1
 
