@@ -163,9 +163,10 @@ cdef class OpenFile:
             data, done = aligned_bytes(self.status.st_size), 0
         except MemoryError:
             raise OSError("there is not enough memory to hold it") from None
-        for piece in self.pieces():
-            data.data[done : done + len(piece)] = piece
-            done += len(piece)
+        while done < len(data):
+            if not (count := os.preadv(self.descriptor, [data[done : done + PIECE_BYTES]], done)):
+                raise OSError("it was truncated while it was being read")
+            done += count
         data.flags.writeable = False
         return data
 
