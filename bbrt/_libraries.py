@@ -3,9 +3,10 @@
 The compiled ones are linked into a few libraries, since opening each alone would be slower still.
 """
 
+import _imp
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec, SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 from bbrt._manifest import CONTENTS
@@ -14,6 +15,7 @@ ROOT = os.path.dirname(__file__)
 FOLDER = f"{ROOT}{os.sep}libraries"
 SUFFIX = EXTENSION_SUFFIXES[0]
 PACKAGES = ("bbrt.kernels", "bbrt.loading")  # those with code that every load runs
+KERNEL_FOLDERS = ("tensors", "products", "images", "sequences", "classical", "base")
 _paths: dict[str, str] = {}  # of each compiled module's library
 
 
@@ -23,8 +25,8 @@ def installed() -> list[str]:
 
 def module_of(family: str) -> str | None:
     """A kernel's name gives its family's file, and leaves out the folder."""
-    ending = f".{family}"
-    return next((name for name in CONTENTS["baseline"] if name.endswith(ending)), None)
+    names = (f"bbrt.kernels.{folder}.{family}" for folder in KERNEL_FOLDERS)
+    return next((name for name in names if name in CONTENTS["baseline"]), None)
 
 
 def use(library: str) -> None:
@@ -44,10 +46,16 @@ def add_bare_package(name: str) -> None:
     setattr(sys.modules[parent], last, sys.modules.setdefault(name, package))
 
 
+class LibraryLoader:
+    """What `ExtensionFileLoader` comes down to."""
+
+    create_module, exec_module = _imp.create_dynamic, _imp.exec_dynamic
+
+
 class Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name in _paths:
-            return ModuleSpec(name, ExtensionFileLoader(name, _paths[name]), origin=_paths[name])
+            return ModuleSpec(name, LibraryLoader, origin=_paths[name])  # type: ignore[arg-type]
         if not name.startswith("bbrt."):
             return None
         place, is_package = _place_of(name), name in PACKAGES

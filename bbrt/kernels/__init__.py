@@ -10,5 +10,5 @@ from bbrt._cpu import choose_builds
 BUILDS = choose_builds(_libraries.installed())
 for build in reversed(BUILDS):
     _libraries.use(build)
-for folder in ("base", "images", "products", "sequences", "tensors", "classical"):
+for folder in _libraries.KERNEL_FOLDERS:
     _libraries.add_bare_package(f"{__name__}.{folder}")

@@ -31,7 +31,7 @@ def compiler_options(
     shapes: Any, precision: Any, seed: Any, optimize: Any, sequence_seed: Any = None
 ) -> dict[str, Any]:
     """Those that were given, as plain data in one form, so that equal options compare equal."""
-    if not isinstance(shapes, Mapping | None):
+    if shapes is not None and not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict of shapes by input name; found {type(shapes).__name__}")
     if precision is not None and (not isinstance(precision, str) or precision not in PRECISIONS):
         raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}; found {precision!r}")

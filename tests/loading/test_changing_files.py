@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from processes import run_python
+from role_programs import parts_of
 from sketches import sketch
 
 import bbrt
@@ -215,6 +216,27 @@ def test_many_models_leave_the_application_its_descriptors(saved, any_cache):
         print(sum(model([199_999]) for model in models))
     """
     assert run_python(code, saved) == "[50.]\n"
+
+
+@CHANGES
+def test_a_loaded_part_may_change(tmp_path, any_cache, change):
+    weights = np.ones((2, SIZE), np.float32)
+
+    def program(x):
+        with bbrt.Role("a"):
+            return (x @ weights).sum()
+
+    parts_of(program, bbrt.f32[1, 2])["a"].save(path := tmp_path / "a.part")
+    part, contents = bbrt.Part.load(path), path.read_bytes()
+    flip(path, len(contents) // 2)
+    with pytest.raises(bbrt.ModelError, match="is damaged"):
+        bbrt.Part.load(path)
+    change(path)
+    node = bbrt.Node(part, "a", {})
+    node.invoke([[1, 2]])
+    assert node.poll(0)[0].value == 3 * SIZE
+    part.save(path)
+    assert path.read_bytes() == contents
 
 
 def test_one_flipped_bit_is_found_after_a_good_load(saved, any_cache):
