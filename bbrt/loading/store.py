@@ -75,15 +75,9 @@ class Store:
                 self.remove(name)
 
 
-def find_store() -> Store | None:
-    """None if the cache is off, cannot be made, or is open to other users."""
+def _store_in(folder: str) -> Store | None:
+    """The folder is ours alone, so that its mode is ours to choose and eviction meets nobody else's files."""
     megabytes = number_from_environment("BBRT_CACHE_MB", 0)
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = os.environ.get("BBRT_CACHE_DIR", os.path.join(home, "bbrt") if os.path.isabs(home) else "")
-    if not root:
-        return None
-    # A folder of our own, so that its mode is ours to choose and eviction meets nobody else's files.
-    folder = os.path.join(os.path.expanduser(root), f"models-{os.geteuid()}")
     try:
         if not os.path.lexists(folder):
             os.makedirs(folder, 0o700, exist_ok=True)
@@ -95,18 +89,41 @@ def find_store() -> Store | None:
     return Store(folder, (DEFAULT_MEGABYTES if megabytes is None else megabytes) << 20)
 
 
+def find_store() -> Store | None:
+    """None if the cache is off, cannot be made, or is open to other users."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.environ.get("BBRT_CACHE_DIR", os.path.join(home, "bbrt") if os.path.isabs(home) else "")
+    return _store_in(os.path.join(os.path.expanduser(root), f"models-{os.geteuid()}")) if root else None
+
+
+def _temporary_store() -> Store | None:
+    """For a service that has no home to write in, unless it has turned the cache off."""
+    if os.environ.get("BBRT_CACHE_DIR") == "":
+        return None
+    return _store_in(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"bbrt-models-{os.geteuid()}"))
+
+
+def _open_copy(store: Store | None, file: OpenFile, verify: Callable[[np.ndarray], Opened]) -> Opened | None:
+    if store is None:
+        return None
+    checksums = file.start(16).tobytes().hex()  # they tell apart what an identity alone might confuse
+    name = "-".join(f"{number:x}" for number in identity(file.status)) + f"-{checksums}.copy"
+    if (opened := store.open(name, verify)) is not None:
+        return opened
+    store.add(name, file.pieces(), file.status.st_size)
+    return store.open(name, verify)
+
+
 def open_shared(file: OpenFile, verify: Callable[[np.ndarray], Opened]) -> Opened:
     """What `verify` makes of a file that has checksums in its first 16 bytes, such as a .bbrt.
 
-    A large file is used through a copy in the cache, which processes go on sharing when the file is overwritten.
+    A large file is best used through a copy in the cache, which processes go on sharing when the file is overwritten.
     """
-    if file.status.st_size >= MAPPED_BYTES and (store := find_store()):
-        checksums = file.start(16).tobytes().hex()  # they tell apart what an identity alone might confuse
-        name = "-".join(f"{number:x}" for number in identity(file.status)) + f"-{checksums}.copy"
-        opened = store.open(name, verify)
-        if opened is None:
-            store.add(name, file.pieces(), file.status.st_size)
-            opened = store.open(name, verify)
-        if opened is not None:
+    if file.status.st_size >= MAPPED_BYTES:
+        if (opened := _open_copy(find_store(), file, verify)) is not None:
+            return opened
+        if (data := file.mapped()) is not None:
+            return verify(data)
+        if (opened := _open_copy(_temporary_store(), file, verify)) is not None:
             return opened
     return verify(file.contents())

@@ -140,17 +140,20 @@ cdef class OpenFile:
         if done != self.status.st_size:
             raise OSError("it was truncated while it was being read")
 
-    def contents(self, bint is_private=False):
-        """`is_private` says that only bbrt writes to the file's folder, and never into a file that has a name."""
+    def mapped(self, bint is_private=False):
+        """None unless mapping is safe. `is_private` says that only bbrt writes here, and never into a named file."""
         cdef Pages pages
-        if self.status.st_size >= MAPPED_BYTES:
-            try:
-                pages = Pages(self.descriptor, self.status.st_size, self.path)
-                outcome = lease(&pages.mapping, self.descriptor)
-                if outcome == LEASED or is_private and outcome != BUSY:
-                    return array_over(pages)
-            except OSError:
-                pass  # some file systems map nothing
+        try:
+            pages = Pages(self.descriptor, self.status.st_size, self.path)
+        except OSError:
+            return None  # some file systems map nothing
+        outcome = lease(&pages.mapping, self.descriptor)
+        return array_over(pages) if outcome == LEASED or is_private and outcome != BUSY else None
+
+    def contents(self, bint is_private=False):
+        """Mapped if it is large and that is safe, or else copied."""
+        if self.status.st_size >= MAPPED_BYTES and (data := self.mapped(is_private)) is not None:
+            return data
         data = spill(self.pieces()) if self.status.st_size >= SPILLED_BYTES else None
         if data is None:
             data = self.in_memory()

@@ -59,7 +59,8 @@ PLACES = (9, 13, 70, 400, 500_000, 1_200_000, -1)  # the checksums, extents, op 
 
 
 @pytest.fixture(params=["on", "off", "unwritable"])
-def any_cache(request, monkeypatch):
+def any_cache(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     if request.param != "on":
         monkeypatch.setenv("BBRT_CACHE_DIR", "" if request.param == "off" else f"{__file__}/below a file")
 
@@ -145,6 +146,16 @@ def test_a_load_in_the_middle_of_a_copy_is_refused(saved, any_cache):
 def test_workers_share_one_mapping(saved, any_cache, leases):
     first, second = (file_behind(max(bbrt.load(saved).program.constants, key=len)) for _ in range(2))
     assert first == second is not None
+
+
+def test_they_share_with_neither_a_lease_nor_a_writable_cache(saved, tmp_path, monkeypatch, leases):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with open(saved, "r+b"):  # which rules out a lease
+        monkeypatch.setenv("BBRT_CACHE_DIR", "")
+        assert gives(bbrt.load(saved), 1) and not list(tmp_path.glob("*/*.copy"))
+        monkeypatch.setenv("BBRT_CACHE_DIR", str(saved / "below a file"))
+        inodes = {file_behind(max(bbrt.load(saved).program.constants, key=len)) for _ in range(2)}
+    assert inodes == {cached(tmp_path).stat().st_ino}
 
 
 def test_they_go_on_sharing_the_caches_copy_after_a_deployment(saved, cache_folder, leases):
