@@ -20,15 +20,17 @@ def main(runtime: str, path: str, feed_path: str, threads: str) -> None:
         import bbrt
 
         model = bbrt.load(path, threads=int(threads))
-        model.run(feed)
     else:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = int(threads), 3
         model = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        model.run(None, feed)
-    print(1000 * (time.perf_counter() - start), megabytes("RssAnon") - private, megabytes("VmHWM") - resident)
+    loading, load_peak = time.perf_counter() - start, megabytes("VmHWM") - resident
+    arguments, start = (feed,) if runtime == "bbrt" else (None, feed), time.perf_counter()
+    model.run(*arguments)
+    seconds = loading + time.perf_counter() - start
+    print(1000 * seconds, megabytes("RssAnon") - private, megabytes("VmHWM") - resident, load_peak)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ def _copy_model(source: str | bytes, path: str) -> None:
     """Callers load this file next time, perhaps with ONNX Runtime itself, so it has to be ONNX."""
     import onnx
 
-    onnx.save(onnx.load(source) if isinstance(source, str) else onnx.load_from_string(source), path)
+    from bbrt.compiler.frontend.editing import whole_model
+
+    onnx.save(whole_model(source, inline=False), path)
 
 
 class InferenceSession:

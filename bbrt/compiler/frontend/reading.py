@@ -334,7 +334,7 @@ def read_model(source: Any, snapshots: Snapshots | None = None) -> Source:
             raise ModelError(f"expected a path, bytes or an onnx.ModelProto, found {type(source).__name__}")
         needs_repair = not has_valid_text(skeleton)  # first, so that the two parsed models never coexist
         proto = _parse(ModelProto, skeleton)
-    except (DecodeError, EncodeError) as error:
+    except (DecodeError, EncodeError, UnicodeDecodeError) as error:  # the last from protobuf in pure Python
         raise UnreadableModel(f"{name} cannot be read as ONNX: {error}") from None
     if not proto.HasField("graph"):
         raise UnreadableModel(f"{name} cannot be read as ONNX: it {'has no graph' if skeleton else 'is empty'}")

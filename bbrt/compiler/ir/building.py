@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from bbrt.errors import ModelError
 from bbrt.program import MAX_RANK
 
 MAX_NESTING = 32
+_is_lazy = operator.attrgetter("is_lazy")
 Result = TypeVar("Result")
 
 
@@ -138,13 +140,14 @@ class Primitive:
         functools.update_wrapper(self, implementation)
         self.implementation, self.types = implementation, types
         self.follows_layout, self.pure, self.final, self.lazy = follows_layout, pure, final, lazy
+        self._makes_lazy = lazy is Lazy.MAKES  # an enum's members are slow to look up
 
     def __repr__(self) -> str:
         return self.__name__
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Any:
         types = self.types(*inputs, **attributes)
-        if self.lazy is Lazy.MAKES or any(value.is_lazy for value in inputs):
+        if self._makes_lazy or any(map(_is_lazy, inputs)):
             if self._stays_lazy(inputs, types, attributes):
                 simpler = self.implementation(*inputs, **attributes) if self.final else None
                 return simpler or remembered(_lazy_value, self, inputs, tuple(attributes.items()))

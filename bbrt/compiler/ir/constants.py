@@ -18,7 +18,7 @@ from bbrt.program import dtype_of
 SMALL_BYTES = 256  # equal constants up to this size become one value, so that equal nodes can be merged
 # From this size up, an array has pages of its own. The heap would keep them after the weights have moved to the cache.
 MAPPED_BYTES = 1 << 16
-HUGE_PAGE_BYTES = 1 << 21
+HUGE_PAGE_BYTES = 1 << 22  # from here up it asks for huge pages, as NumPy would
 
 
 def constant(data: Any, element: int | None = None) -> Value:
@@ -38,17 +38,14 @@ def constant(data: Any, element: int | None = None) -> Value:
 
 
 def _pages(size: int) -> np.ndarray:
-    whole = size - size % HUGE_PAGE_BYTES
-    try:  # Linux starts a mapping on a huge page only if its length is a multiple of one
-        pages = mmap.mmap(-1, size + -size % HUGE_PAGE_BYTES if whole else size, access=mmap.ACCESS_COPY)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):
         raise MemoryError(f"{size:,} bytes for one constant") from None
-    if whole and hasattr(mmap, "MADV_HUGEPAGE"):
+    if size >= HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE, 0, whole)  # faulting in small pages takes longer than filling them
-            if whole < size:
-                pages.madvise(mmap.MADV_NOHUGEPAGE, whole)
-    return np.frombuffer(pages, np.uint8, size)
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -61,7 +61,7 @@ def _array(value: Value) -> np.ndarray:
 
 def _as_stored(node: Node) -> Quantized:
     (levels, *parameters), packing = node.inputs, node.attributes["packing"]
-    shape = (*_array(levels).shape[:-1], packing.count) if packing else _array(levels).shape
+    shape = (*_array(levels).shape[:-1], packing.length) if packing else _array(levels).shape
     stacked = np.stack(np.broadcast_arrays(*map(_array, parameters)))
     axes = zip(shape, stacked.shape[1:], node.attributes["blocks"])
     blocks = tuple(size if count == 1 else block for size, count, block in axes)

@@ -7,7 +7,7 @@ the weights are widened, once, when the model is compiled.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,12 +24,11 @@ MIN_SMALL_WEIGHTS = 1 << 14  # fewer stay in cache as float32, and need no decod
 NO_OFFSET = -0.0  # adding it changes nothing, where adding 0 would lose the sign of a zero
 
 
-@dataclass(frozen=True)
-class Packing:
-    """The last axis of the levels is bytes that hold `count` unsigned fields of `bits`, lowest first."""
+class Packing(NamedTuple):
+    """The last axis of the levels is bytes that hold `length` unsigned fields of `bits`, lowest first."""
 
     bits: int
-    count: Dim
+    length: Dim
 
 
 def is_stored_matrix(value: Value) -> bool:
@@ -53,7 +52,7 @@ def _decoded(
     levels: Value, scales: Value, zeros: Value, offsets: Value, *, blocks: Sequence[int], packing: Packing | None
 ) -> Value:
     if packing:
-        levels = slice_axis(bit_fields(levels, packing.bits), -1, 0, packing.count)
+        levels = slice_axis(bit_fields(levels, packing.bits), -1, 0, packing.length)
     for axis, block in enumerate(blocks):
         scales, zeros, offsets = (repeated(each, levels, axis, block) for each in (scales, zeros, offsets))
     y = dequantize(levels, scales, zeros)
@@ -65,7 +64,7 @@ def _no_offsets(rank: int) -> Value:
 
 
 def _weights_type(levels: Value, *parameters: Value, blocks: Sequence[int], packing: Packing | None) -> Type:
-    shape: Sequence[Dim] = (*levels.shape[:-1], packing.count) if packing else levels.shape
+    shape: Sequence[Dim] = (*levels.shape[:-1], packing.length) if packing else levels.shape
     return Type(FLOAT32, shape)
 
 

@@ -14,7 +14,7 @@ from bbrt.compiler.primitives.chains import Step, chain
 
 
 def step_type(*operands: Value, function: Function, element: int) -> Type:
-    return Type(element, broadcast_shapes(*(operand.shape for operand in operands)))
+    return Type(element, broadcast_shapes(*[operand.shape for operand in operands]))
 
 
 @primitive(step_type, follows_layout=True, final=True)

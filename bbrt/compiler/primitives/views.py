@@ -108,7 +108,8 @@ def reshaped(x: Value, *, shape: Shape) -> Value | None:
 
 def reshape(x: Value, shape: Iterable[Dim]) -> Value:
     """The caller sees to it that the number of elements is the same."""
-    return reshaped(x, shape=tuple(dims.resolve(size) for size in shape))
+    shape = tuple(map(dims.resolve, shape))
+    return x if shape == x.shape else reshaped(x, shape=shape)
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -215,6 +216,8 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 def padded_with_zeros(x: Value, axis: int, before: Dim, after: Dim) -> Value:
     """Negative padding cuts."""
+    if before == after == 0:
+        return x
     zeros = [full(replaced(x.shape, axis, dims.maximum(size, 0)), 0, x.element) for size in (before, after)]
     whole = concatenate(zeros[0], x, zeros[1], axis=axis)
     return slice_axis(whole, axis, dims.maximum(-before, 0), x.shape[axis] + before + after)
