@@ -122,8 +122,10 @@ def take_along_axis(x: Value, indices: Value, *, axis: int) -> Value:
     return take(x, coordinates, follows=following_all_but(axis, x.rank), shape=indices.shape)
 
 
-def where_by_lookup(condition: Value, if_true: Value, if_false: Value) -> Value:
-    """`where`, for elements of any size."""
+def choose(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """`where`, for elements of any size: a complex128 is too wide for a chain's registers."""
+    if if_true.element != COMPLEX128:
+        return where(condition, if_true, if_false)
     shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
     require(condition.element == BOOL, "expected a bool condition, found {0}", condition)
     condition = with_rank(condition, len(shape))

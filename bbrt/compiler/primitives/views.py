@@ -77,6 +77,7 @@ def transpose(x: Value, permutation: Iterable[int]) -> Value:
 
 
 def move_axis(x: Value, source: int, target: int) -> Value:
+    require(x.rank > 0, "expected a tensor with axes, found {0}", x)
     order = [axis for axis in range(x.rank) if axis != source % x.rank]
     order.insert(target % x.rank, source % x.rank)
     return transpose(x, order)

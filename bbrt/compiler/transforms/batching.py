@@ -18,7 +18,7 @@ from bbrt.compiler.ir.graph import Graph, Node, Type, Value
 from bbrt.compiler.primitives import convolution, elementwise, indexing, products, reductions, triangular, views
 from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.control import branched, loop, looped, replay, subgraph, with_inputs
-from bbrt.compiler.primitives.indexing import INDEXED, gather
+from bbrt.compiler.primitives.indexing import INDEXED, choose, gather
 from bbrt.compiler.primitives.products import matmul, swap_last_axes
 from bbrt.compiler.primitives.views import along, broadcast_to, move_axis, reshape, with_rank
 from bbrt.compiler.transforms import captured, closed, dependents, loop_dependents, nodes_within, recorded
@@ -190,7 +190,7 @@ class _Batch:
         if not all(map(_cannot_fail, nodes_within(node))):
             return None
         pairs = zip(*map(results, arms.values()), strict=True)
-        return [elementwise.where(along(condition, 0, a.rank), a, b) for a, b in pairs]
+        return [choose(along(condition, 0, a.rank), a, b) for a, b in pairs]
 
     def loop(self, node: Node) -> list[Value] | None:
         inputs, attributes = with_inputs(node, self.values)

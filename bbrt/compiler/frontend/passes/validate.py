@@ -35,6 +35,8 @@ def check_arity(node: Node) -> None:
         return
     if len(node.inputs) > len(operator.inputs) and not operator.takes_any_inputs:
         raise ModelError(f"it has {len(node.inputs)} inputs, and takes at most {len(operator.inputs)}")
+    if schema and operator.takes_any_inputs and None in node.inputs[max(len(operator.inputs), 1) :]:
+        raise ModelError("none of its inputs may be left out")
     if missing := operator.required.difference(compress(operator.inputs, node.inputs), node.attributes):
         raise ModelError(f"it lacks {', '.join(map(repr, sorted(missing)))}")
 

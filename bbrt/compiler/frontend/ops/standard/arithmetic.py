@@ -10,11 +10,11 @@ from bbrt.chain_functions import Function
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir.checks import broadcast_shapes, require
 from bbrt.compiler.ir.constants import scalar_of
-from bbrt.compiler.ir.elements import BOOL, COMPLEX128, FLOAT64, FLOATS, INT64, UINT64, computed
+from bbrt.compiler.ir.elements import BOOL, FLOAT64, FLOATS, INT64, UINT64, computed
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives import elementwise
 from bbrt.compiler.primitives.elementwise import apply, cast, less, less_equal, logical_and, where, widened
-from bbrt.compiler.primitives.indexing import where_by_lookup
+from bbrt.compiler.primitives.indexing import choose
 from bbrt.compiler.primitives.views import broadcast_to, reshape
 
 LARGEST_UNROLLED_POWER = 4
@@ -142,9 +142,7 @@ def BitShift(x: Value, count: Value, *, direction: str) -> Value:
 
 @operator
 def Where(condition: Value, a: Value, b: Value) -> Value:
-    if a.element == COMPLEX128:  # too wide for a chain's registers
-        return where_by_lookup(condition, a, b)
-    return where(condition, a, b)
+    return choose(condition, a, b)
 
 
 @operator

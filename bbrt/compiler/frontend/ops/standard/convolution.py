@@ -67,6 +67,7 @@ def ConvTranspose(
 ) -> Value:
     shape, rank = window_shape(x, weights, kernel_shape), x.rank - 2
     windows = list(windows_of(x.shape[2:], shape, strides, dilations, pads, auto_pad))
+    require(group > 0, "group must be positive, but is {0}", group)
     extras = output_padding or [0] * rank
     require(len(extras) == rank and min(extras) >= 0, "output_padding must be {0} sizes, not {1}", rank, extras)
     require(not output_shape or len(output_shape) in (rank, x.rank), "output_shape must have {0} sizes", rank)

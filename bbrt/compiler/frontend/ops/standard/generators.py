@@ -23,10 +23,11 @@ from bbrt.compiler.primitives.elementwise import (
     operands_of,
     where,
 )
-from bbrt.compiler.primitives.indexing import arange
+from bbrt.compiler.primitives.indexing import arange, choose
 from bbrt.compiler.primitives.padding import zero
 from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import along, reshape, split
+from bbrt.program import ELEMENT_NAMES
 
 EXACT = 2**24  # float32 holds every integer up to this
 
@@ -71,7 +72,7 @@ def OneHot(indices: Value, depth: Value, values: Value, *, axis: int = -1, opset
     indices = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
     if opset >= 11:
         indices = where(less(indices, 0), indices + tensor_of(count), indices)
-    return where(equal(indices, along(arange(0, count), axis, indices.rank)), on, off)
+    return choose(equal(indices, along(arange(0, count), axis, indices.rank)), on, off)
 
 
 def _diagonal_and_columns(x: Value, offset: Value) -> tuple[Value, Value]:
@@ -87,6 +88,7 @@ def _diagonal_and_columns(x: Value, offset: Value) -> tuple[Value, Value]:
 @operator
 def EyeLike(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, "expected a matrix, found {0}", x)
+    require(dtype in (None, *range(len(ELEMENT_NAMES))), "{0} is not an element type", dtype)
     return cast(equal(*_diagonal_and_columns(x, tensor_of(k))), dtype or x.element)
 
 
@@ -94,4 +96,4 @@ def EyeLike(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 def Trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     require(x.rank >= 2, "expected a rank of 2 or more, found {0}", x)
     diagonal, columns = _diagonal_and_columns(x, _scalar(k, "k") if k else tensor_of(0))
-    return where(less_equal(diagonal, columns) if upper else less_equal(columns, diagonal), x, zero(x.element))
+    return choose(less_equal(diagonal, columns) if upper else less_equal(columns, diagonal), x, zero(x.element))

@@ -84,6 +84,7 @@ def Scan(
     opset: int,
 ) -> list[Value]:
     given = values[1:] if opset < 9 else values
+    require(None not in given, "none of its inputs may be left out")
     require(0 < num_scan_inputs <= len(given), "it cannot scan {0} of {1} inputs", num_scan_inputs, len(given))
     newer = scan_input_axes or scan_input_directions or scan_output_axes or scan_output_directions
     require(not (newer if opset < 9 else directions), "it has an attribute that opset {0} lacks", opset)
