@@ -11,7 +11,7 @@ from libc.stdint cimport uintptr_t
 from bbrt._kernels cimport register
 from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, activate
 from bbrt.kernels.products.dense cimport Dense, prepare_rows, run
-from bbrt.kernels.products.epilogue cimport MAX_BLOCK_ROWS, TASK_COLUMNS, Variant
+from bbrt.kernels.products.epilogue cimport MAX_BLOCK_ROWS, Variant
 from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, last_size, mismatch
 from bbrt.kernels.base.small_types cimport load_float16, centred_field
 from bbrt.kernels.base.simd cimport (
@@ -24,7 +24,10 @@ cdef enum:
     FEW_ROWS = 4
     VECTORS = 4
     MAX_DIRECT_ROWS = 2 * FEW_ROWS  # decoding twice in registers still beats a trip through memory
-    CHUNK_STEPS = 96  # by TASK_COLUMNS floats is 24 KB; a multiple of the steps in any line
+    CHUNK_FLOATS = 6144  # 24 KB of decoded weights stay in the first-level cache
+    # As wide as the tile and no wider, since each further chunk along the depth loads and stores the sums again.
+    CHUNK_COLUMNS = PANEL * (1 + 3 * (LANES // PANEL))
+    CHUNK_STEPS = CHUNK_FLOATS // CHUNK_COLUMNS  # a multiple of the steps in any line
     AHEAD = 16 * PANEL  # words
 
 cdef enum:  # its own parameters
@@ -162,7 +165,7 @@ cdef inline void decode_lines(float* target, const Weights* weights, const float
             prefetch(block + CHUNK_STEPS // fields * PANEL)
         prefetch(line + CHUNK_STEPS // fields * PANEL)
         for vector in range(PANEL_VECTORS):
-            scale = splat(1) if bits == 16 else load(block + vector * LANES)
+            scale = load(block + vector * LANES)
             offset = load(block + PANEL + vector * LANES) if weights.header == 2 else splat(0)
             for field in range(fields):
                 store(target + field * PANEL + vector * LANES,
@@ -171,12 +174,23 @@ cdef inline void decode_lines(float* target, const Weights* weights, const float
         line += PANEL
 
 
+cdef inline void widen_halves(float* target, const float* lines, Py_ssize_t steps) noexcept nogil:
+    """float16s have no blocks, and lie in the order that the tile reads."""
+    cdef Py_ssize_t line
+    cdef int vector
+    for line in range(ceiling_divide(steps, 2)):
+        prefetch(lines + (line + CHUNK_STEPS // 2) * PANEL)
+        for vector in range(2 * PANEL_VECTORS):
+            store(target + 2 * line * PANEL + vector * LANES,
+                  load_float16(<const char*>(lines + line * PANEL) + 2 * vector * LANES))
+
+
 cdef void decode(float* target, const Weights* weights, const float* panel, Py_ssize_t first_step, Py_ssize_t steps,
                  int bits) noexcept nogil:
     if bits == 4:
         decode_lines(target, weights, panel, first_step, steps, 4)
     elif bits == 16:
-        decode_lines(target, weights, panel, first_step, steps, 16)
+        widen_halves(target, panel + first_step // 2 * PANEL, steps)
     elif bits == 8:
         decode_lines(target, weights, panel, first_step, steps, 8)
     else:
@@ -184,14 +198,14 @@ cdef void decode(float* target, const Weights* weights, const float* panel, Py_s
 
 
 cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ssize_t column, int bits) noexcept nogil:
-    """All rows by up to TASK_COLUMNS columns. Each chunk after the first takes the output as its addend."""
-    cdef float memory[CHUNK_STEPS * TASK_COLUMNS + PANEL]
+    """All rows by up to CHUNK_COLUMNS columns. Each chunk after the first takes the output as its addend."""
+    cdef float memory[CHUNK_FLOATS + PANEL]
     cdef float* decoded = <float*>((<uintptr_t>memory + 63) & ~<uintptr_t>63)
     cdef const float* rows[2 * MAX_BLOCK_ROWS]
     cdef Product chunk = whole[0]
     cdef Py_ssize_t step = 0, panel, row
     chunk.rows, chunk.panels, chunk.panel_stride = rows, decoded, CHUNK_STEPS * PANEL
-    chunk.columns = min(whole.columns - column, <Py_ssize_t>TASK_COLUMNS)
+    chunk.columns = min(whole.columns - column, <Py_ssize_t>CHUNK_COLUMNS)
     chunk.output += column
     chunk.bias += column
     if chunk.addend != NULL:
@@ -220,8 +234,8 @@ cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t fir
     weights.panel_stride = packed.shape[1] * weights.block_stride
     weights.panels = <const float*>packed.data + first_column // PANEL * weights.panel_stride
     if (<Dense*>call.plan).finish.rows > MAX_DIRECT_ROWS and product.depth:
-        for index in range(ceiling_divide(product.columns, TASK_COLUMNS)):
-            multiply_by_chunks(product, &weights, index * TASK_COLUMNS, bits)
+        for index in range(ceiling_divide(product.columns, CHUNK_COLUMNS)):
+            multiply_by_chunks(product, &weights, index * CHUNK_COLUMNS, bits)
         return
     for index in range(ceiling_divide(product.columns, VECTORS * LANES)):
         for group in range(ceiling_divide(product.row_count, FEW_ROWS)):

@@ -117,7 +117,7 @@ FORMS = ["int4", "int4 by rows of blocks", "q4_0", "float16"]
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_goes_through_views_and_into_bodies(form, use, tmp_path):
-    (nodes, constants, weights, bits), (body, reference), x = stored_as(form), USES[use], normal(3, DEPTH)
+    (nodes, constants, weights, bits), (body, reference), x = stored_as(form), USES[use], normal(11, DEPTH)
     model = with_constants(parse(f"(float[n, {DEPTH}] x) => (y) {{ {nodes}  {body} }}", 29), **constants)
     assert_stays_small(model, {"x": x}, [reference(x, weights)], weights.size, bits, tmp_path)
 
