@@ -1,6 +1,5 @@
 """Every case of the onnx package, directly and after save and load. Pick some with `-k`, such as `-k gather`."""
 
-import functools
 import tomllib
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from onnx_cases import assert_matches
 
 import bbrt
 import bbrt.backend
-from bbrt.loading.deferred import DeferredModel
 from docs.generate_operators import is_marked_truly
 
 REMAINING = tomllib.loads(Path(__file__).with_name("remaining.toml").read_text())
@@ -26,13 +24,8 @@ def test_case(case_name, case, request, tmp_path_factory):
     if case_name in REMAINING:
         request.applymarker(pytest.mark.xfail(reason=REMAINING[case_name], strict=True))
     model = onnx.load_from_string(case.model)
-    prepare = functools.partial(bbrt.backend.prepare, model, seed=0)  # or a random case could pass by chance
-    prepared = prepare()
+    prepared = bbrt.backend.prepare(model, seed=0)  # or a random case could pass by chance
     check(prepared, case)
-    if isinstance(prepared.model, DeferredModel):  # saving needs the ranks that the model leaves out
-        inputs = zip(prepared.model.inputs, case.data_sets[0][0])
-        shapes = {port.name: [None] * (value[0] if isinstance(value, list) else value).ndim for port, value in inputs}
-        prepared = prepare(shapes=shapes)
     path = tmp_path_factory.getbasetemp() / "case.bbrt"
     prepared.model.save(path)
     loaded = bbrt.load(path)

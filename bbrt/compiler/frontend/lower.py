@@ -100,7 +100,10 @@ class Lowering:
                 raise Undecided(f"{node.sources[0]}: {error}") from None
         except ModelError as error:
             raise ModelError(f"{node.sources[0]}: {error}") from error.__cause__
-        except Exception:
+        except Exception as error:
+            for name in node.attributes:  # which an operator may have passed on unseen
+                if isinstance(error, TypeError) and f"unexpected keyword argument {name!r}" in str(error):
+                    raise ModelError(f"{node.sources[0]}: its attribute {name!r} is not supported") from None
             with own_faults(f"{node.sources[0]} on {[self.value(value) for value in node.inputs]}"):
                 raise
 

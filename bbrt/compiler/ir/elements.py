@@ -68,4 +68,6 @@ def computed(element: int) -> int:
         return FLOAT32
     if element in INTEGERS or element == BOOL:
         return INT64 if element == UINT32 else INT32
+    if element not in range(len(ELEMENT_NAMES)):
+        raise ModelError(f"{element} is not an element type")
     raise ModelError(f"expected numbers, found {ELEMENT_NAMES[element]}")

@@ -140,6 +140,7 @@ def attend_projected(
     require(not do_rotary, "do_rotary must be 0, as in ONNX Runtime on a CPU")
     if past and past_present_share_buffer and not past_sequence_length:
         raise ModelError("past_present_share_buffer needs past_sequence_length")
+    require(projected.rank == 3, "expected the input's projection to have rank 3, found {0}", projected)
     sizes: Sequence[Dim] = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
     require(len(sizes) == 3 and all(dims.is_at_most(0, size) for size in sizes), "qkv_hidden_sizes needs three sizes")
     same_size(projected.shape[-1], sum(sizes), "the weights' columns and the hidden sizes together")

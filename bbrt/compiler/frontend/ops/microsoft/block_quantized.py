@@ -100,6 +100,7 @@ def GatherBlockQuantized(
         integers = bit_fields(integers, bits)
 
     def picked(parameter: Value, unpacks: bool = False) -> Value:
+        require(parameter.rank == scales.rank, "expected zero points of the scales' rank, found {0}", parameter)
         positions = rows / block_size if quantize_axis == gather_axis and block_size else rows
         parameter = gather(parameter, positions * int(parameter.shape[gather_axis] != 1), axis=gather_axis)
         if unpacks:

@@ -89,7 +89,7 @@ def ArrayFeatureExtractor(x: Value, indices: Value) -> Value:
 @operator(domain=DOMAIN)
 def FeatureVectorizer(*inputs: Value, inputdimensions: Sequence[int]) -> Value:
     """Each input is cut, or padded with zeros, to its stated width."""
-    valid = len(inputs) == len(inputdimensions) > 0 and min(inputdimensions) >= 0
+    valid = len(inputs) == len(inputdimensions) > 0 and None not in inputs and min(inputdimensions) >= 0
     require(valid, "inputdimensions {0} does not suit {1} inputs", inputdimensions, len(inputs))
     parts = []
     for x, width in zip(inputs, inputdimensions):

@@ -217,6 +217,7 @@ def RotaryEmbedding(
     rotary_embedding_dim: int = 0,
 ) -> Value:
     heads = transpose(x, SWAP_HEADS) if x.rank == 4 else unpack_heads(x, num_heads)
+    require(cos_cache.rank > 0, "expected a table of cosines, found {0}", cos_cache)
     same_size(2 * cos_cache.shape[-1], rotary_embedding_dim or heads.shape[3], "twice the angles and the rotated size")
     if position_ids:
         cos_cache, sin_cache = (gather(cache, position_ids, axis=0) for cache in (cos_cache, sin_cache))

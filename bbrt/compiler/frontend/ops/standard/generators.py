@@ -27,7 +27,6 @@ from bbrt.compiler.primitives.indexing import arange, choose
 from bbrt.compiler.primitives.padding import zero
 from bbrt.compiler.primitives.sizes import checked_size, size_of
 from bbrt.compiler.primitives.views import along, reshape, split
-from bbrt.program import ELEMENT_NAMES
 
 EXACT = 2**24  # float32 holds every integer up to this
 
@@ -88,7 +87,6 @@ def _diagonal_and_columns(x: Value, offset: Value) -> tuple[Value, Value]:
 @operator
 def EyeLike(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, "expected a matrix, found {0}", x)
-    require(dtype in (None, *range(len(ELEMENT_NAMES))), "{0} is not an element type", dtype)
     return cast(equal(*_diagonal_and_columns(x, tensor_of(k))), dtype or x.element)
 
 
