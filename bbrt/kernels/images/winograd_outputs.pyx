@@ -8,7 +8,9 @@ from libc.math cimport INFINITY
 
 from bbrt.kernels.base.kernel cimport ceiling_divide
 from bbrt.kernels.base.maths cimport absolute
-from bbrt.kernels.base.simd cimport LANES, larger, load, maximum, maximum_lane, smaller, splat, store, vf
+from bbrt.kernels.base.simd cimport (
+    LANES, choose, exchange, first_lane, is_less, larger, load, smaller, splat, store, vf,
+)
 from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, store_lanes
 from bbrt.kernels.images.winograd_plan cimport LINE, MAX_OUTPUTS, SQUARE, Tile, Tiling, span
 from bbrt.kernels.images.winograd_transforms cimport gain_of, transform_output
@@ -62,27 +64,37 @@ cdef inline void transform_columns(Sums* sums, Sizes* sizes, const float* produc
             sizes.outputs[i * outputs + j] = larger(absolute(y[j]), sizes.outputs[i * outputs + j])
             if j < sums.width:
                 least = smaller(least, absolute(y[j]))
-    sizes.products = maximum(size, sizes.products)
+    sizes.products = larger(smaller(size, splat(INFINITY)), sizes.products)  # a NaN counts as infinite
     sizes.noise = larger(size - least * splat(NOISE), sizes.noise)
 
 
+cdef inline float greatest(vf x) noexcept nogil:
+    """A quicker `maximum_lane`, for lanes that hold no NaN."""
+    cdef int step
+    for step in range(4):
+        if (1 << step) < LANES:
+            x = larger(x, exchange(x, 1 << step))
+    return first_lane(x)
+
+
 cdef inline bint is_trusted(const Sums* sums, const Sizes* sizes, int outputs, bint square) noexcept nogil:
-    cdef float size = maximum_lane(sizes.products), least = size / (SQUARE_CONTRAST if square else LINE_CONTRAST)
+    cdef float size = greatest(choose(is_less(splat(0), sizes.noise), splat(INFINITY), sizes.products))
+    cdef float least = size / (SQUARE_CONTRAST if square else LINE_CONTRAST)
     cdef vf bound = splat(INFINITY)
     cdef Py_ssize_t i, j
     if size == 0:
         return True
     # Smaller products lose digits as denormals, and larger ones may overflow on their way to the outputs.
-    if not 1e-33 < size < 1e36 or maximum_lane(sizes.noise) > 0:
+    if not 1e-33 < size < 1e36:
         return False
     for i in range(4 if square else 1):
         for j in range(outputs):
             bound = smaller(bound, sizes.outputs[i * outputs + j])
-    if maximum_lane(bound) >= least:  # most tiles need no closer look
+    if greatest(bound) >= least:  # most tiles need no closer look
         return True
     for i in range(sums.lines):
         for j in range(sums.width):
-            if maximum_lane(sizes.outputs[i * outputs + j]) < least:
+            if greatest(sizes.outputs[i * outputs + j]) < least:
                 return False
     return True
 
@@ -116,11 +128,11 @@ cdef void sum_directly(Sums* sums, const Winograd* plan, const Call* call, const
 
 
 cdef inline void write_outputs(const Sums* sums, const Winograd* plan, const Call* call, const Tile* tile,
-                               Py_ssize_t column, Py_ssize_t columns, int outputs) noexcept nogil:
+                               Py_ssize_t column, Py_ssize_t columns, int outputs, bint is_whole) noexcept nogil:
     cdef const Finish* finish = &plan.direct.finish
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef Py_ssize_t pixel = (tile.image * axes[0].count + tile.at[0]) * axes[1].count + tile.at[1]
-    cdef Py_ssize_t down = plan.tilings[0].spacing * axes[1].count, width = sums.width
+    cdef Py_ssize_t down = plan.tilings[0].spacing * axes[1].count, width = outputs if is_whole else sums.width
     cdef Py_ssize_t step = plan.tilings[1].spacing if plan.along else down
     cdef Py_ssize_t line, vector, lanes, output_stride = finish.output_stride, addend_stride = finish.addend_stride
     cdef float* output = <float*>call.outputs.data + column
@@ -130,7 +142,7 @@ cdef inline void write_outputs(const Sums* sums, const Winograd* plan, const Cal
     cdef int j
     for line in range(sums.lines):
         for vector in range(ceiling_divide(columns, LANES)):
-            lanes = min(<Py_ssize_t>LANES, columns - vector * LANES)
+            lanes = LANES if is_whole else min(<Py_ssize_t>LANES, columns - vector * LANES)
             for j in range(outputs):
                 y[j] = load(&sums.values[line * outputs + j][vector * LANES]) + load(bias + vector * LANES)
                 if addend_stride >= 0 and j < width:
@@ -165,7 +177,10 @@ cdef inline void finish_tile(const Winograd* plan, const Call* call, const Block
                           outputs, square)
     if not is_trusted(&sums, &sizes, outputs, square):
         sum_directly(&sums, plan, call, block, tile, column, columns)
-    write_outputs(&sums, plan, call, tile, column, columns, outputs)
+    if sums.width == outputs and columns % LANES == 0:  # as for most tiles, whose loops then test nothing
+        write_outputs(&sums, plan, call, tile, column, columns, outputs, True)
+    else:
+        write_outputs(&sums, plan, call, tile, column, columns, outputs, False)
 
 
 cdef void finish_tiles(const Winograd* plan, const Call* call, const Block* block, Py_ssize_t column,
