@@ -1,4 +1,4 @@
-"""The flat op list: the one contract between the compiler and the runtime.
+"""The flat op list, which the compiler writes and the runtime runs.
 
 Every number that an instruction needs (offset, size, stride, parameter) is named by a *register*. Registers start as
 `Program.registers` gives them; the inputs' shapes set some, and `Program.steps` computes the rest. Memory is a set of
