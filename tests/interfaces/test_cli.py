@@ -127,7 +127,7 @@ def test_check(command):
     onnx.save(parse("(float[2] x) => (y) { a = First(x) b = Relu<odd = 1>(a) y = Second(b) }"), "bad.onnx")
     assert all(name in command("check bad.onnx", 1) for name in ("First", "Second", "'odd'"))
     onnx.save(parse("(float[] x) => (y) { y = Det(x) }"), "open.onnx")
-    assert "no declared rank" in command("check open.onnx")
+    assert "not known until it runs" in command("check open.onnx")
     assert "--shape" in command("bench open.onnx", 1)
     assert "Det 'y' runs in Python" in command("check open.onnx --shape x=2,2")
 
