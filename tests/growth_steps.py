@@ -555,4 +555,7 @@ def change_size_in_a_loop(graph, x):
 
 @step(1)
 def squeeze_whatever_is_one(graph, x):
-    graph.add("Squeeze", x)
+    y = graph.add("Squeeze", x)
+    if len({array.ndim for array in y.exact}) > 1:  # the other steps need one rank in all feeds
+        graph.floats = [each for each in graph.floats if each is not y]
+        graph.add("Flatten", y, axis=0)

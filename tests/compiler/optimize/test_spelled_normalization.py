@@ -37,7 +37,8 @@ def test_normalization(body):
 
 @pytest.mark.parametrize("body", [LAYER, RMS, TENSORFLOW, FLAX])
 def test_normalization_over_a_middle_axis(body):
-    assert kernels(body.replace("last", "middle")).count("reduce.fold") == 1 + (body != RMS)
+    found = kernels(body.replace("last", "middle"))
+    assert sum(name.startswith("reduce.") for name in found) == 1 + (body != RMS)
 
 
 @pytest.mark.parametrize("body", [SOFTMAX, LOG_SOFTMAX])
