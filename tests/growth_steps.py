@@ -540,7 +540,7 @@ def change_size_in_a_loop(graph, x):
     value = ("float" if graph.dtype == np.float32 else "double") + f"[{','.join('?' * x.rank)}]"
     body = onnx.parser.parse_graph(
         f"""body (int64 trip, bool going, {value} old) => (bool on, {value} new)
-        <int64[1] axis = {{{axis}}}, int64[1] start = {{{graph.pick(0, -2, -4, 1)}}}, int64[1] end = {{1000}},
+        <int64[1] axis = {{{axis}}}, int64[1] start = {{{graph.pick(0, -2, -4, 1)}}}, int64[1] end = {{1000000}},
          int64 last = {{{graph.pick(1, 9)}}}> {{
             on = Less(trip, last) mean = ReduceMean(old, axis)
             longer = Concat<axis={axis}>({graph.pick("old, mean", "mean, old", f"old, {x.name}")})

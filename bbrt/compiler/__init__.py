@@ -79,18 +79,23 @@ def program_of(nodes: list[Node], outputs: list[Value], interface: Interface) ->
 
 def compile_source(source: Source, compilation: Compilation) -> Program:
     """The whole model's program, or only an outline if it cannot be compiled before a run shows some rank or size."""
-    with building(compilation) as main:
+    with building(compilation):
         model = prepare(source)
         validate(model)
-        interface = declare_inputs(source, model)
-        try:
-            if not interface.unranked:
-                outputs = Lowering().lower(model, interface.arguments)
-                return program_of(main.nodes, outputs, interface)
-        except ModelError as error:
-            if not isinstance(error, Undecided) and not compilation.has_guessed:
-                raise
-    with building(Compilation(compilation.options)) as main:
+    for guesses_arms in (False, True):
+        with building(compilation) as main:
+            interface, lowering = declare_inputs(source, model), Lowering(guesses_arms=guesses_arms)
+            try:
+                if not interface.unranked:
+                    outputs = lowering.lower(model, interface.arguments)
+                    return program_of(main.nodes, outputs, interface)
+            except ModelError as error:
+                if not isinstance(error, Undecided) and not compilation.has_guessed:
+                    raise
+        compilation = Compilation(compilation.options)
+        if not lowering.forks:
+            break
+    with building(compilation) as main:
         interface = declare_inputs(source, model)
         return outline_of(program_of(main.nodes, [], interface), source, interface)
 

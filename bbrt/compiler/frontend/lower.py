@@ -18,7 +18,7 @@ from bbrt.compiler.ir.building import builder
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Operation, Value
 from bbrt.compiler.ir.guards import Undecided
-from bbrt.compiler.primitives.control import RanksDiffer, branch, only_arm
+from bbrt.compiler.primitives.control import RanksDiffer, branch, guess_true, only_arm
 from bbrt.errors import Error, InternalError, ModelError
 
 # What follows an If whose arms differ in rank is lowered once for each arm, which keeps both paths in one program. Past
@@ -42,10 +42,14 @@ def own_faults(activity: str) -> Iterator[None]:
 
 
 class Lowering:
-    """A `tolerant` one passes over what it cannot know, and leaves the values that depend on it untyped."""
+    """A `tolerant` one passes over what it cannot know, and leaves the values that depend on it untyped.
 
-    def __init__(self, tolerant: bool = False) -> None:
-        self.tolerant = tolerant
+    One that `guesses_arms` does not fork at an If whose arms differ in rank and whose condition is on sizes. It takes
+    the first arm, which is where PyTorch's `squeeze(axis)` squeezes.
+    """
+
+    def __init__(self, tolerant: bool = False, guesses_arms: bool = False) -> None:
+        self.tolerant, self.guesses_arms = tolerant, guesses_arms
         self.values: dict[Value, Value] = {}
         self.half_precision = HalfPrecision()
         self.main: Graph | None = None
@@ -79,7 +83,10 @@ class Lowering:
             except RanksDiffer:
                 if builder().compilation.example is not None:
                     raise  # a piece ends here instead
-                return self.fork(graph, position, rest)
+                node = graph.nodes[position]
+                if not (self.guesses_arms and guess_true(self.value(node.inputs[0]))):
+                    return self.fork(graph, position, rest)
+                self.values.update(zip(node.outputs, self.lower(node.attributes["then_branch"], [])))
         outputs = [self.value(value) for value in graph.outputs]
         if not rest:
             return outputs

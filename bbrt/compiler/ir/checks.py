@@ -78,9 +78,9 @@ def same_size(a: Dim, b: Dim, what: str = "sizes") -> Dim:
     return b if isinstance(b, int) else dims.resolve(a)
 
 
-def fixed_size(size: Dim, what: str) -> int:
+def fixed_size(size: Dim, what: str, guess: int | None = None) -> int:
     """A size as a number. If it is open, the model is compiled for each value that runs give it."""
-    value = decide(size, what)
+    value = decide(size, what, guess)
     same_size(size, value)
     return value
 

@@ -119,6 +119,12 @@ def only_arm(condition: Value, taken: bool, error: ModelError) -> bool:
     return True
 
 
+def guess_true(condition: Value) -> bool:
+    """Leaves a guard that the condition holds. False if only data can tell, for then either way is as likely."""
+    known = _known(_scalar(condition, BOOL, "the condition"))
+    return known is not None and decide(known, "the condition", guess=1) == 1
+
+
 def _pack_unlike_outputs(first: Graph, second: Graph) -> None:
     for index, (a, b) in enumerate(zip(first.outputs, second.outputs)):
         if a.rank != b.rank or (a.element == OBJECT) != (b.element == OBJECT):

@@ -41,7 +41,9 @@ def sizes_of(value: Value, low: int = -dims.LARGEST - 1, high: int = dims.LARGES
     if (node := made_by(value, reshaped)) and isinstance(node.inputs[0].size, int):
         return sizes_of(node.inputs[0], low, high)
     if (node := made_by(value, concatenate)) and node.attributes["axis"] == 0:
-        return [size for part in node.inputs for size in sizes_of(part, low, high)]
+        # Exporters join sizes one by one, so a part of open length most likely has one.
+        parts = [reshape(part, [fixed_size(part.size, f"the length of {part}", guess=1)]) for part in node.inputs]
+        return [size for part in parts for size in sizes_of(part, low, high)]
     count = fixed_size(value.size, f"the length of {value}")
     require(count <= MAX_READ, "a tensor that holds sizes may have {0} elements at most; found {1}", MAX_READ, value)
     if ("sizes", value) not in builder().memory:

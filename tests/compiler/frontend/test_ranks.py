@@ -67,7 +67,9 @@ def test_an_arm_that_does_not_suit_what_follows_becomes_a_check():
 @pytest.mark.parametrize("count", [3, 8, 40])
 def test_too_many_paths_are_compiled_as_they_are_taken(count):
     feeds = [{f"x{n}": normal(1 + n // period % 2, 2, 3) for n in range(count)} for period in (1, 2)]
-    assert check(squeezes(count, "Neg"), *feeds).program.is_outline == (count > 3)
+    model = check(squeezes(count, "Neg"), {name: normal(1, 2, 3) for name in feeds[0]})
+    assert not model.piecewise  # that each is squeezed is the case to have ready
+    assert bool(check(squeezes(count, "Neg"), *feeds).piecewise) == (count > 3)
 
 
 UNDECLARED = "(float[] x, float[2] b) => (y) { t = Transpose(x)\n u = Add(t, b)\n y = Mul(u, w) }"
