@@ -4,7 +4,7 @@ from bbrt.kernels.base.kernel cimport Call, Failure, Nest, Operand, Prepare, Run
 
 
 cdef enum:
-    MAX_RULES = 24
+    MAX_RULES = 24  # operands of a contract, with plenty to spare
 
 cdef struct Rule:  # what a contract asks of one operand
     uint32_t types  # one bit per element type, or none for the type of the first operand
@@ -15,13 +15,11 @@ cdef struct Definition:
     Prepare prepare
     Run run
     size_t plan_bytes
-    bint flushes_denormals
     int inputs
     int outputs
-    bint more_inputs
+    bint takes_epilogue
     int parameters  # before any that repeat
     int repeat_size
-    bint is_declared
     Rule rules[MAX_RULES]
 
 
@@ -46,8 +44,6 @@ cdef class Kernel:
     cdef readonly Contract contract
 
 
-cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=*,
-                  bint flushes_denormals=*) except -1
 cdef int declare(str name, Prepare prepare, Run run, size_t plan_bytes, Contract contract) except -1
 cpdef Kernel find(str name)
 cdef int itemsize_of(int type) noexcept nogil

@@ -42,6 +42,8 @@ cdef class Contract:
         takes_addend    it adds its input `addend`, unless that is of rank 0
         overwrites      the inputs whose memory its output may take; "chain_inputs" stands for those of its chain
         pure            it may be folded, or merged with a call that has the same arguments
+
+    A kernel with a parameter called `activation` applies that, as products/activation.pxd describes.
     """
 
     def __cinit__(self, *, inputs=(), outputs=(), dict parameters=None, bint takes_epilogue=False,
@@ -52,7 +54,7 @@ cdef class Contract:
         self.parameters, self.overwrites = parameters or {}, tuple(overwrites)
         self.takes_epilogue, self.takes_addend, self.pure = takes_epilogue, takes_addend, pure
         definition.inputs, definition.outputs = len(self.inputs), len(self.outputs)
-        definition.more_inputs, definition.is_declared = takes_epilogue, True
+        definition.takes_epilogue = takes_epilogue
         for name, blank in self.parameters.items():
             if self.repeated:
                 raise TypeError(f"the parameter {name} follows one that repeats")
@@ -142,17 +144,6 @@ cdef int declare(str name, Prepare prepare, Run run, size_t plan_bytes, Contract
     return 0
 
 
-cdef int register(str name, Prepare prepare, Run run, size_t plan_bytes, str signature, int parameters=0,
-                  bint flushes_denormals=False) except -1:
-    """The older form of `declare`, with operands and parameters by position."""
-    inputs, outputs = [[(index * sizeof(Operand), "x", text) for index, text in enumerate(side.split())]
-                       for side in signature.replace("...", "").split("->")]
-    cdef Contract contract = Contract(inputs=inputs, outputs=outputs, takes_epilogue="..." in signature)
-    contract.definition.parameters, contract.definition.is_declared = parameters, False
-    contract.definition.flushes_denormals = flushes_denormals
-    return declare(name, prepare, run, plan_bytes, contract)
-
-
 cpdef Kernel find(str name):
     """The kernel `family.name`. A family loads when it is first needed."""
     if name not in table and (module := module_of(name.partition(".")[0])):
@@ -223,7 +214,7 @@ cdef bint find_chain(const Definition* definition, Call* call) noexcept nogil:
     call.chain_inputs = call.operands + definition.inputs
     call.chain_steps = <const ChainStep*>(call.parameters + own + repeated)
     call.chain_step_count = (left - repeated) // step_size
-    return left == repeated or definition.more_inputs and (left - repeated) % step_size == 0
+    return left == repeated or definition.takes_epilogue and (left - repeated) % step_size == 0
 
 
 cdef Failure prepare_call(const Definition* definition, Call* call) noexcept nogil:
@@ -231,8 +222,8 @@ cdef Failure prepare_call(const Definition* definition, Call* call) noexcept nog
     cdef Failure failure
     if (call.output_count != definition.outputs or call.parameter_count < definition.parameters
             or call.input_count < definition.inputs
-            or call.input_count > definition.inputs and not definition.more_inputs
-            or definition.is_declared and not find_chain(definition, call)):
+            or call.input_count > definition.inputs and not definition.takes_epilogue
+            or not find_chain(definition, call)):
         return mismatch()
     for index in range(definition.inputs):
         if not obeys(&definition.rules[index], &call.operands[index], call.operands):

@@ -5,7 +5,7 @@ Every number that an instruction needs (offset, size, stride, parameter) is name
 numbered *regions*: the constants first, then inputs, outputs and scratch. A scratch region is either reserved for the
 whole run, or is on the heap: it has a *chunk* of one shared range, from an `allocate` to a `free`.
 
-An instruction is a run of words: its kernel, its counts of inputs, outputs and parameters, its operands, and each
+An instruction is a run of numbers: its kernel, its counts of inputs, outputs and parameters, its operands, and each
 parameter's register (a float is the bits of a float64). An operand is a strided view: its element type, region, offset
 in bytes, rank, sizes, and strides in elements. The offset, sizes and strides are registers.
 
@@ -129,7 +129,7 @@ class Program(Record):
     inputs: list[Port]
     outputs: list[Port]
     kernels: list[str]
-    code: np.ndarray  # int64: the words of every instruction
+    code: np.ndarray  # int64: the numbers of every instruction
     registers: np.ndarray  # int64
     steps: np.ndarray  # int64 rows of (operation, target, three sources)
     constants: list[np.ndarray]  # contiguous

@@ -9,6 +9,7 @@ import mmap
 import numpy as np
 
 from bbrt._kernels import find
+from bbrt.compiler.primitives.chains import RegisterStep
 from bbrt.kernels.arguments import arrange, arrange_outputs
 from bbrt.program import ELEMENT_NAMES
 from bbrt.runtime.direct import run_kernel
@@ -63,34 +64,26 @@ def scattered(array, random, contiguous_axes=0):
     return copy
 
 
-def run_guarded(kernel, outputs, /, *positional, **arguments):
+def run_guarded(kernel, outputs, /, **arguments):
     """Runs a kernel with its operands ending at a guard page, and again starting at one, and returns its outputs.
 
     `outputs` is an array that gives only a shape, a type and strides. Several are given as a dict by name, and come
     back as a list in the same order. Both runs must agree, and leave the inputs and the gaps in strided outputs alone.
     """
-    if positional:
-        return run_in_order(kernel, outputs, *positional, **arguments)
     contract = find(kernel).contract
     inputs, parameters = arrange(contract, arguments)
     if not isinstance(outputs, dict):
-        return run_in_order(kernel, inputs, [outputs], parameters)
+        return run_in_order(kernel, inputs, [outputs], parameters)[0]
     results = dict(zip(contract.outputs, run_in_order(kernel, inputs, arrange_outputs(contract, outputs), parameters)))
     return [results[name] for name in outputs]
 
 
-def run_in_order(kernel, inputs, outputs, parameters=()):
-    """Runs a kernel with its operands ending at a guard page, and again starting at one, and returns its outputs.
-
-    `outputs` are arrays that give only shapes, types and strides. Parameters are ints and floats. Both runs must agree,
-    and leave the inputs and the gaps in strided outputs alone. One output is returned bare, and several as a list.
-    """
-    words = [int(np.float64(p).view(np.int64)) if isinstance(p, float | np.floating) else int(p) for p in parameters]
+def run_in_order(kernel, inputs, outputs, parameters):
     results = []
     for side in ("end", "start"):
         sources = [guarded(array, side) for array in inputs]
         targets = [guarded_like(array, side) for array in outputs]
-        run_kernel(kernel, [typed(array) for array in sources], [typed(array) for array, _ in targets], words)
+        run_kernel(kernel, [typed(array) for array in sources], [typed(array) for array, _ in targets], parameters)
         for source, original in zip(sources, inputs):
             assert source.tobytes() == np.asarray(original).tobytes(), "the kernel wrote to an input"
         results.append([array.copy() for array, _ in targets])
@@ -99,22 +92,17 @@ def run_in_order(kernel, inputs, outputs, parameters=()):
             assert (memory == FILLER).all(), "the kernel wrote between an output's elements"
     for first, second in zip(*results):
         assert first.tobytes() == second.tobytes(), "the result depends on where the operands lie"
-    return results[0][0] if len(outputs) == 1 else results[0]
+    return results[0]
 
 
 def typed(array):
     return ELEMENT_NAMES.index(array.dtype.name), array
 
 
-def chain_step(function, dtype, result, *registers):
-    """The parameters of one step of an element-wise chain. Operands that it does not use repeat the last."""
-    return [int(function), ELEMENT_NAMES.index(np.dtype(dtype).name), result, *(registers + registers[-1:] * 2)[:3]]
-
-
 def step(function, dtype, result, *registers):
     """One step of an element-wise chain. Operands that it does not use repeat the last."""
     a, b, c = (registers + registers[-1:] * 2)[:3]
-    return dict(function=function, element=ELEMENT_NAMES.index(np.dtype(dtype).name), result=result, a=a, b=b, c=c)
+    return RegisterStep(function, ELEMENT_NAMES.index(np.dtype(dtype).name), result, a, b, c)
 
 
 def run_chain(output, inputs, *steps):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from bbrt._kernels import CHAIN_STEP, Contract
 
 Operand = TypeVar("Operand")
 _FLOAT, _INTEGER = struct.Struct("d"), struct.Struct("q")
+_step_fields = operator.attrgetter(*CHAIN_STEP)
 
 
 def encode(blank: object, value: Any) -> list[Any]:
@@ -28,7 +30,7 @@ def encode(blank: object, value: Any) -> list[Any]:
 
 
 def encode_chain(steps: Sequence[object]) -> list[Any]:
-    return encode([CHAIN_STEP], steps)
+    return [number for step in steps for number in _step_fields(step)]
 
 
 def arrange(contract: Contract, arguments: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
@@ -47,6 +49,23 @@ def arrange(contract: Contract, arguments: Mapping[str, Any]) -> tuple[list[Any]
 def arrange_outputs(contract: Contract, outputs: Mapping[str, Operand]) -> list[Operand]:
     _expect(outputs, contract.outputs)
     return [outputs[name] for name in contract.outputs]
+
+
+def replace_parameter(contract: Contract, parameters: Sequence[Any], name: str, value: object) -> tuple[Any, ...]:
+    """For a parameter that does not repeat."""
+    start, numbers = contract.start_of(name), encode(contract.parameters[name], value)
+    return (*parameters[:start], *numbers, *parameters[start + len(numbers) :])
+
+
+def input_layouts(contract: Contract, count: int) -> list[str]:
+    """Of a call with `count` inputs. Those of its chain may have any."""
+    return [*contract.input_layouts, *["strided"] * (count - len(contract.inputs))]
+
+
+def overwritable_inputs(contract: Contract, count: int) -> list[int]:
+    """Of a call with `count` inputs, the places of those whose memory its output may take."""
+    names = [*contract.inputs, *["chain_inputs"] * (count - len(contract.inputs))]
+    return [place for place, name in enumerate(names) if name in contract.overwrites]
 
 
 def _expect(given: Mapping[str, object], names: Sequence[str]) -> None:

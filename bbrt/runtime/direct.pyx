@@ -20,9 +20,9 @@ cdef void* zeroed(Py_ssize_t size, list owned) except NULL:
 
 
 def run_kernel(str name, list inputs, list outputs, list parameters):
-    """Operands are (element type, aligned array) pairs, and parameters are as in a program's registers."""
+    """Operands are (element type, aligned array) pairs. kernels/arguments.py puts them and the parameters in order."""
     cdef Kernel kernel = find(name)
-    cdef cnp.ndarray array, words = np.array(parameters, np.int64)
+    cdef cnp.ndarray array, numbers = np.array(parameters, np.int64)
     cdef list owned = []
     cdef Operand* operand
     cdef Call call
@@ -31,7 +31,7 @@ def run_kernel(str name, list inputs, list outputs, list parameters):
     cdef Py_ssize_t* strides = <Py_ssize_t*>zeroed((len(inputs) + len(outputs)) * MAX_RANK * 8, owned)
     call.operands = <Operand*>zeroed((len(inputs) + len(outputs)) * sizeof(Operand), owned)
     call.input_count, call.output_count, call.outputs = len(inputs), len(outputs), call.operands + len(inputs)
-    call.parameters, call.parameter_count = <int64_t*>words.data, len(parameters)
+    call.parameters, call.parameter_count = <int64_t*>numbers.data, len(parameters)
     call.plan, call.threads = zeroed(kernel.definition.plan_bytes, owned), 1
     call.details[0] = call.details[1] = 0
     for index, (element, array) in enumerate(inputs + outputs):

@@ -10,17 +10,18 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import made_by
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Graph, Node, Value
-from bbrt.compiler.optimize.epilogue import extended, move_into_registers
+from bbrt.compiler.optimize.epilogue import move_into_registers, producer_of, with_chain
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.rewriting import count_uses, either_order, rewrite
 from bbrt.compiler.primitives import chains
 from bbrt.compiler.primitives.elementwise import operands_of
-from bbrt.compiler.primitives.kernels import kernel, kernel_call
+from bbrt.compiler.primitives.epilogue_steps import Stage
+from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.steps import step
 from bbrt.compiler.primitives.views import broadcast_to
 from bbrt.kernels.tensors.elementwise import MAX_INPUTS, MAX_REGISTERS, MAX_STEPS
 
-SHORT_AXIS = 64
+SHORT_AXIS = 64  # two such axes make blocks too small to repay a chain's work for each
 
 
 def _multiply_add(node: Node) -> Value | None:
@@ -35,11 +36,13 @@ class Chain:
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes  # in order
 
-    def program(self, hosted: Value | None = None) -> tuple[list[Value], list[chains.Step]]:
-        """Its inputs and steps. `hosted` is the value that an epilogue finds in its output."""
+    def program(self, produced: Value | None = None) -> tuple[list[Value], list[chains.Step]]:
+        """Its inputs and steps. `produced` is the value that an epilogue finds in its output."""
         results = [node.output for node in self.nodes]
-        inputs = [*dict.fromkeys(v for node in self.nodes for v in node.inputs if v not in results and v is not hosted)]
-        numbers = {value: number for number, value in enumerate(inputs + results)} | {hosted: chains.HOST_RESULT}
+        inputs = [
+            *dict.fromkeys(v for node in self.nodes for v in node.inputs if v not in results and v is not produced)
+        ]
+        numbers = {value: number for number, value in enumerate(inputs + results)} | {produced: chains.KERNEL_RESULT}
         return inputs, [
             chains.Step(node.attributes["function"], node.output.element, tuple(numbers[v] for v in node.inputs))
             for node in self.nodes
@@ -47,7 +50,7 @@ class Chain:
 
     def fits(self) -> bool:
         inputs, steps = self.program()
-        registers = chains.encode(steps, len(inputs))[1]
+        registers = chains.assign_registers(steps, len(inputs))[1]
         return len(steps) <= MAX_STEPS and len(inputs) <= MAX_INPUTS and registers <= MAX_REGISTERS
 
 
@@ -83,16 +86,8 @@ def _build(chain: Chain) -> Value:
     result = chain.nodes[-1].output
     reads = Counter(value for node in chain.nodes for value in node.inputs)
     for value, count in reads.items():
-        host = made_by(value, kernel_call)
-        if host and host.attributes.get("epilogue") and (count, value.type) == (value.uses, result.type):
-            if len(host.outputs) > 1:
-                continue
-            inputs, steps = chain.program(hosted=value)
-            words = host.attributes["parameters"] + tuple(chains.encode(steps, len(inputs))[0])
-            fused = extended(host, host.inputs + inputs, words, chains.describe(steps))
-            if fused.node:
-                fused.node.attributes["epilogue"] = False
-            return fused
+        if call := producer_of(value, result, Stage.CHAIN, count):
+            return with_chain(call, *chain.program(produced=value))
     inputs, steps = chain.program()
     return chains.chain([_spread(value, result) for value in inputs], steps, result.type)
 

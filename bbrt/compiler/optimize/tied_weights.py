@@ -50,8 +50,8 @@ def tie_weights(graph: Graph) -> None:
                 packed = panels(weights)
                 assert packed.constant is not None
                 fill_panels(packed.constant, table.constant.T, log_copy)  # so a saved file finds the table there too
-                inputs = [packed, cast(indices, INT64)]
-                return kernel("gather.packed_columns", inputs, node.output.type, table.shape[:1])
+                indices, columns = cast(indices, INT64), table.shape[0]
+                return kernel("gather.packed_columns", node.output.type, table=packed, indices=indices, columns=columns)
         return None
 
     if by_shape and options().precision == "f32":  # a lookup must not get rounded weights

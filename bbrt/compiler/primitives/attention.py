@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from typing import Any, NamedTuple
 
@@ -16,16 +15,9 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import reshape, transpose, with_rank
+from bbrt.kernels.sequences.attention import MASKED_ROWS
 
 SWAP_HEADS = (0, 2, 1, 3)
-
-
-class Guard(enum.IntEnum):
-    """Which rows of the result are zeros instead of NaN."""
-
-    NO_ROWS = 0
-    MASKED_ROWS = 1
-    NAN_ROWS = 2
 
 
 class Masks(NamedTuple):
@@ -45,7 +37,7 @@ class Scoring(NamedTuple):
     softcap: float = 0.0
     fill: float = -math.inf
     selected: bool = True
-    guard: Guard = Guard.MASKED_ROWS
+    guard: int = MASKED_ROWS
     left: int = -1
     right: int = -1
     position: Dim = 0
@@ -100,7 +92,10 @@ def _attention_type(q: Value, k: Value, v: Value, *masks: Value, scoring: Scorin
 @primitive(_attention_type)
 def attention(q: Value, k: Value, v: Value, *masks: Value, scoring: Scoring) -> Value:
     """Its result has tokens before heads, where merging the heads wants them. Build it with `tiled_attention`."""
-    return kernel("attention.softmax", [q, k, v, *masks], _attention_type(q, k, v, scoring=scoring), scoring)
+    result = _attention_type(q, k, v, scoring=scoring)
+    return kernel(
+        "attention.softmax", result, queries=q, keys=k, values=v, **Masks(*masks)._asdict(), **scoring._asdict()
+    )
 
 
 def tiled_attention(q: Value, k: Value, v: Value, masks: Masks, scoring: Scoring) -> Value:

@@ -11,7 +11,7 @@ from bbrt.compiler.ir.constants import constant, contiguous
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.packing import PANEL, panels
-from bbrt.compiler.primitives.products import finishing_kernel
+from bbrt.compiler.primitives.products import product_kernel
 from bbrt.compiler.primitives.views import concatenate, move_axis, reshape
 
 WORD_BITS = 32
@@ -29,8 +29,8 @@ def line_panels(lines: Value) -> Value:
 @primitive(_type)
 def compressed_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: int) -> Value:
     """Like `dense`, for [block, line, column] words as kernels/products/block_quantized.pyx describes them."""
-    return finishing_kernel(
-        "block_quantized.product", x, line_panels(lines), bias, _type(x, lines, bias), [bits, header]
+    return product_kernel(
+        "block_quantized.product", _type(x, lines, bias), x, line_panels(lines), bias, bits=bits, header=header
     )
 
 

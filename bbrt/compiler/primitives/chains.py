@@ -7,27 +7,41 @@ from typing import NamedTuple
 
 from bbrt.chain_functions import Function
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.epilogue_steps import EpilogueStep, Stage
 from bbrt.compiler.primitives.kernels import kernel_call
+from bbrt.kernels.arguments import encode_chain
 
 
 class Step(NamedTuple):
-    """Sources count the chain's inputs first, then its steps. HOST_RESULT is what an epilogue's own kernel made."""
+    """Sources count the chain's inputs first, then its steps. KERNEL_RESULT is what an epilogue's own kernel made."""
 
     function: Function
     element: int
     sources: tuple[int, ...]
 
 
-HOST_RESULT = -1
+KERNEL_RESULT = -1
+KERNEL = "elementwise.chain"
 
 
-def encode(steps: Sequence[Step], input_count: int) -> tuple[list[int], int]:
-    """The steps' words, and how many registers they use."""
+class RegisterStep(NamedTuple):
+    """result = function(a, b, c), in registers. An operand that the function does not use repeats `a`."""
+
+    function: int
+    element: int
+    result: int
+    a: int
+    b: int
+    c: int
+
+
+def assign_registers(steps: Sequence[Step], input_count: int) -> tuple[list[RegisterStep], int]:
+    """The steps as the kernel takes them, and how many registers they use."""
     last_reader = {source: number for number, step in enumerate(steps) for source in step.sources}
-    registers = {HOST_RESULT: input_count} | {index: index for index in range(input_count)}
+    registers = {KERNEL_RESULT: input_count} | {index: index for index in range(input_count)}
     count = input_count + 1
     free: list[int] = []
-    words: list[int] = []
+    assigned = []
     for number, step in enumerate(steps):
         if number == len(steps) - 1:
             result = input_count
@@ -37,20 +51,25 @@ def encode(steps: Sequence[Step], input_count: int) -> tuple[list[int], int]:
             result, count = count, count + 1
         registers[input_count + number] = result
         sources = [registers[source] for source in step.sources]
-        words += [int(step.function), step.element, result, *sources, *[sources[0]] * (3 - len(sources))]
+        a, b, c, *_ = *sources, sources[0], sources[0]
+        assigned.append(RegisterStep(int(step.function), step.element, result, a, b, c))
         # Freed only now, since a cast to a wider type cannot work in place.
         free += {
             registers[source] for source in step.sources if source >= input_count and last_reader[source] == number
         }
-    return words, count
+    return assigned, count
 
 
-def describe(steps: Sequence[Step]) -> str:
-    return " ".join(step.function.name.lower() for step in steps)
+def encode(steps: Sequence[Step], input_count: int) -> tuple[int, ...]:
+    """The parameters that end an instruction with this chain."""
+    return tuple(encode_chain(assign_registers(steps, input_count)[0]))
+
+
+def as_epilogue(steps: Sequence[Step]) -> EpilogueStep:
+    return EpilogueStep(Stage.CHAIN, " ".join(step.function.name.lower() for step in steps))
 
 
 def chain(inputs: Sequence[Value], steps: Sequence[Step], result: Type) -> Value:
-    words = tuple(encode(steps, len(inputs))[0])
-    return kernel_call(
-        *inputs, name="elementwise.chain", types=(result,), parameters=words, pure=True, note=describe(steps)
-    )[0]
+    """A chain on its own, which is the epilogue of a kernel that does nothing else."""
+    parameters, epilogue = encode(steps, len(inputs)), (as_epilogue(steps),)
+    return kernel_call(*inputs, name=KERNEL, types=(result,), parameters=parameters, pure=True, epilogue=epilogue)[0]

@@ -16,12 +16,11 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import Lazy, evaluated, options, primitive
 from bbrt.compiler.ir.checks import require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
-from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.lazy_weights import halves_of
 from bbrt.compiler.primitives.packing import PANEL, panels
-from bbrt.compiler.primitives.products import bfloat_operands, dense, finishing_kernel, matmul, suits_bfloats
+from bbrt.compiler.primitives.products import bfloat_operands, dense, matmul, product_kernel, suits_bfloats
 from bbrt.compiler.primitives.views import (
     broadcast_to,
     concatenate,
@@ -31,9 +30,9 @@ from bbrt.compiler.primitives.views import (
     split,
 )
 from bbrt.compiler.primitives.windows import Window, output_sizes
+from bbrt.kernels.images.convolution import MAX_AXES
 
-KERNEL_AXES = 3
-NARROW_GROUP = 2 * PANEL  # outputs; wider groups gain more from Winograd, one by one
+SMALL_GROUP = 2 * PANEL  # outputs; wider groups gain more from Winograd, one by one
 WINOGRAD_CHANNELS = 16  # with fewer, transforms cost what they save
 WINOGRAD_LEAST_WEIGHT = 1e-33  # smaller ones lose digits as denormals when they are transformed
 
@@ -47,11 +46,6 @@ def _convolved_type(
     same_size(x.shape[-1], weights.shape[-2] * groups, "the channels of the input and of the weights")
     same_size(bias.size, channels, "the channels of the bias and of the weights")
     return Type(same_element(x, weights, bias), (x.shape[0], *output_sizes(x.shape[1:-1], windows), channels))
-
-
-def window_parameters(windows: Sequence[Window]) -> list[Dim]:
-    """As kernels/images/windows.pxd reads them."""
-    return [number for window in windows for number in window[:4]]
 
 
 def taps_of(x: Value, windows: Sequence[Window]) -> list[Value]:
@@ -96,7 +90,7 @@ def _suits_winograd(weights: Value, windows: Sequence[Window]) -> bool:
     return wide and overlapping and (weights.constant is None or not _needs_direct_sums(weights.constant))
 
 
-def _is_narrow(weights: Value, window: Window) -> bool:
+def _has_few_outputs(weights: Value, window: Window) -> bool:
     few_channels = weights.constant is not None and weights.constant.shape[-1] in range(1, PANEL // 4 + 1)
     deep = dims.is_at_most(4 * PANEL, dims.product(weights.shape[:-1]))
     return few_channels and deep and window.dilation == 1 and window.size > 2 * window.stride
@@ -119,14 +113,14 @@ def _several_at_once(x: Value, weights: Value, bias: Value, windows: Sequence[Wi
 def _in_one_instruction(
     x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int, has_gaps: bool
 ) -> Value | None:
-    """For narrow groups. Those that fill only part of a panel are joined, with gaps between them in the weights."""
+    """For small groups. Those that fill only part of a panel are joined, with gaps between them in the weights."""
     inputs, outputs = weights.shape[-2], weights.shape[-1] // groups
-    if not options().optimize or weights.constant is None or not isinstance(outputs, int) or outputs > NARROW_GROUP:
+    if not options().optimize or weights.constant is None or not isinstance(outputs, int) or outputs > SMALL_GROUP:
         return None
     if outputs and outputs % PANEL == 0:
         result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
-        parameters = [*window_parameters(windows), int(has_gaps), groups]
-        return finishing_kernel("convolution.grouped", x, panels(weights), bias, result, parameters, adds=not has_gaps)
+        name = "convolution.grouped_with_gaps" if has_gaps else "convolution.grouped"
+        return product_kernel(name, result, x, panels(weights), bias, windows=windows, groups=groups)
     if not outputs or PANEL % outputs:
         return None
     together = min(PANEL // outputs, groups)
@@ -152,13 +146,11 @@ def convolved(
     """Weights with gaps must be float32 constants for the tile: one group, or groups of whole panels."""
     result = _convolved_type(x, weights, bias, windows=windows, groups=groups)
     group_inputs, channels = weights.shape[-2:]
-    on_kernels = x.element == FLOAT32 and len(windows) <= KERNEL_AXES
+    on_kernels = x.element == FLOAT32 and len(windows) <= MAX_AXES
     if on_kernels and groups > 1 and group_inputs == 1:
         pixels = reshape(x, (*x.shape, 1))
         repeated = reshape(broadcast_to(pixels, (*x.shape, channels // groups)), (*x.shape[:-1], channels))
-        return finishing_kernel(
-            "depthwise.convolve", repeated, panels(weights), bias, result, window_parameters(windows)
-        )
+        return product_kernel("depthwise.convolve", result, repeated, panels(weights), bias, windows=windows)
     if on_kernels and groups > 1 and (y := _in_one_instruction(x, weights, bias, windows, groups, has_gaps)):
         return y
     if groups > 1:
@@ -169,13 +161,13 @@ def convolved(
         return matmul(patches, reshape(weights, (patches.shape[-1], channels))) + bias
     if suits_bfloats(x) and weights.constant is not None and not has_gaps:
         operands = bfloat_operands(x, weights)
-        return finishing_kernel("low_precision.convolve_bfloats", *operands, bias, result, window_parameters(windows))
-    if options().optimize and _is_narrow(weights, windows[-1]):
+        return product_kernel("low_precision.convolve_bfloats", result, *operands, bias, windows=windows)
+    if options().optimize and _has_few_outputs(weights, windows[-1]):
         return _several_at_once(x, weights if has_gaps else constant(before_gaps(weights)), bias, windows)
     if options().optimize and not has_gaps and _suits_winograd(weights, windows):
-        return finishing_kernel("winograd.convolve", x, panels(weights), bias, result, window_parameters(windows))
-    parameters = [*window_parameters(windows), int(has_gaps)]
-    return finishing_kernel("convolution.direct", x, panels(weights), bias, result, parameters, adds=not has_gaps)
+        return product_kernel("winograd.convolve", result, x, panels(weights), bias, windows=windows)
+    name = "convolution.direct_with_gaps" if has_gaps else "convolution.direct"
+    return product_kernel(name, result, x, panels(weights), bias, windows=windows)
 
 
 def convolve(x: Value, weights: Value, bias: Value, windows: Sequence[Window], groups: int = 1) -> Value:

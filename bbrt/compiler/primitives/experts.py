@@ -7,7 +7,7 @@ from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.packing import PANEL, panels
-from bbrt.compiler.primitives.products import finishing_kernel, matmul, swap_last_axes
+from bbrt.compiler.primitives.products import matmul, product_kernel, swap_last_axes
 from bbrt.compiler.primitives.views import slice_axis
 
 
@@ -23,16 +23,15 @@ def _own_panels(packed: Value, bias: Value, expert: Dim) -> Value:
 @primitive(_type, lazy=Lazy.READS)
 def expert_dense(x: Value, weights: Value, bias: Value, *, expert: Dim) -> Value:
     """`dense` on one expert's columns, which fill whole panels. The bias is that expert's."""
-    return finishing_kernel(
-        "dense.product", x, _own_panels(panels(weights), bias, expert), bias, _type(x, weights, bias)
-    )
+    own = _own_panels(panels(weights), bias, expert)
+    return product_kernel("dense.product", _type(x, weights, bias), x, own, bias)
 
 
 @primitive(_type)
 def compressed_expert_dense(x: Value, packed: Value, bias: Value, *, expert: Dim, bits: int, header: int) -> Value:
     """The same, for the panels that kernels/products/block_quantized.pyx describes."""
     own = _own_panels(packed, bias, expert)
-    return finishing_kernel("block_quantized.product", x, own, bias, _type(x, packed, bias), [bits, header])
+    return product_kernel("block_quantized.product", _type(x, packed, bias), x, own, bias, bits=bits, header=header)
 
 
 def expert_product(x: Value, weights: Value, bias: Value, expert: Dim) -> Value:

@@ -205,7 +205,7 @@ def pack(forest: Forest, target_count: int, aggregate: str, dtype: np.dtype) -> 
         table["depth"] = levels.max()
         table["swept_levels"] = table["first_sweep"] = table["last_sweep"] = 0
     table = table[np.argsort(~table["depth"], kind="stable")]
-    columns = np.zeros(len(used), COLUMN)
-    columns["feature"], columns["missing_is_high"] = np.divmod(used, 2)
-    nodes, table, columns = _as_rows(nodes, key), _as_rows(table, np.uint32), _as_rows(columns, np.uint32)
+    reads = np.zeros(len(used), COLUMN)
+    reads["feature"], reads["missing_is_high"] = np.divmod(used, 2)
+    nodes, table, columns = _as_rows(nodes, key), _as_rows(table, np.uint32), _as_rows(reads, np.uint32)
     return Tables(nodes, table, sweeps, columns, first_targets.astype(np.uint32), weights)

@@ -12,13 +12,14 @@ from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.constants import scalar_of
 from bbrt.compiler.ir.elements import INT64, UINT32
 from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolve, taps_of, window_parameters
+from bbrt.compiler.primitives.convolution import convolve, taps_of
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.integers import byte_dense, byte_kernel, byte_sums, require_bytes, sums_in_floats
 from bbrt.compiler.primitives.padding import pad
 from bbrt.compiler.primitives.quantization import per_column, zero_as_float
 from bbrt.compiler.primitives.views import broadcast_to, concatenate, full, reshape, split
 from bbrt.compiler.primitives.windows import Window, output_sizes
+from bbrt.kernels.images.convolution import MAX_AXES
 
 EACH_BYTE = 0x01010101
 
@@ -36,8 +37,8 @@ def byte_convolved(*inputs: Value, element: int, windows: tuple[Window, ...]) ->
         amounts = {axis: (window.before, window.after) for axis, window in enumerate(windows, 1)}
         words = pad(words, amounts, fill=cast(cast(zero, INT64) * EACH_BYTE, UINT32))
         windows = tuple(window._replace(before=0, after=0) for window in windows)
-    parameters = (*window_parameters(windows), int(padding or 0) * EACH_BYTE)
-    return byte_kernel("low_precision.convolve_bytes", (words, *others, zero), result, parameters)
+    word = int(padding or 0) * EACH_BYTE
+    return byte_kernel("low_precision.convolve_bytes", (words, *others, zero), result, windows=windows, padding=word)
 
 
 def _in_floats(x: Value, weights: Value, windows: Sequence[Window], groups: int) -> Value:
@@ -62,7 +63,7 @@ def integer_convolve(
     require(groups > 0 and dims.equal(filters % groups, 0), "{0} filters do not make {1} groups", filters, groups)
     same_size(x.shape[-1], group_inputs * groups, "the channels of the input and of the weights")
     depthwise = groups > 1 and group_inputs == 1
-    if depthwise or weights.constant is None or zeros.constant is None or weights.size == 0 or x.rank > KERNEL_AXES + 2:
+    if depthwise or weights.constant is None or zeros.constant is None or weights.size == 0 or x.rank > MAX_AXES + 2:
         # Other float32 convolutions may run by Winograd's method, which is not exact.
         depth = dims.product(weights.shape[:-1]) if depthwise else None
         product = functools.partial(_in_floats, windows=windows, groups=groups)

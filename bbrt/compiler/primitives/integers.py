@@ -16,11 +16,11 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import pack_words, padded_to_panels, panels
-from bbrt.compiler.primitives.products import matmul
+from bbrt.compiler.primitives.products import matmul, product_kernel
 from bbrt.compiler.primitives.quantization import per_column, require_zero_point, zero_as_float
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, sliced, with_rank
+from bbrt.kernels.products.byte_tile import SMALL_WEIGHT
 
-SMALL_WEIGHT = 64  # as in kernels/products/byte_tile.pyx
 EXACT_FLOAT32_DEPTH = 2**24 // 255**2
 
 
@@ -31,13 +31,13 @@ def words_type(x: Value, *others: Value) -> Type:
 @primitive(words_type)
 def byte_words(x: Value) -> Value:
     """The last axis as words of four unsigned bytes. Signed ones gain 128."""
-    return kernel("low_precision_rows.bytes", [x], words_type(x))
+    return kernel("low_precision_rows.bytes", words_type(x), x=x)
 
 
 @primitive(words_type)
 def quantized_words(x: Value, scale: Value, zero: Value) -> Value:
     """The same, straight from float32."""
-    return kernel("low_precision_rows.quantize", [x, scale, zero], words_type(x))
+    return kernel("low_precision_rows.quantize", words_type(x), x=x, scale=scale, zero=zero)
 
 
 def unsigned_zero(zero: Value, element: int) -> Value:
@@ -46,7 +46,7 @@ def unsigned_zero(zero: Value, element: int) -> Value:
     return zero + 128 if element == INT8 else zero
 
 
-def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, parameters: tuple[dims.Dim, ...] = ()) -> Value:
+def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, **own: object) -> Value:
     """Calls a kernel of low_precision.pyx with a byte product's inputs, which `byte_dense` describes."""
     words, weights, bias, scales, starts, scale, zero = inputs
     assert weights.constant is not None
@@ -55,8 +55,9 @@ def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, parameters: 
     starts += cast(broadcast_to(zero, sums.shape), INT32) * sums
     small = weights.constant.min() >= -SMALL_WEIGHT and weights.constant.max() <= SMALL_WEIGHT
     packed = panels(weights, pack_words)
-    operands = [words, packed, padded_to_panels(bias), constant(0, FLOAT32), starts, scales * scale]
-    return kernel(name, operands, result, [*parameters, int(small)], finishes=True, adds=False)
+    return product_kernel(
+        name, result, words, packed, bias, starts=starts, scales=scales * scale, small=bool(small), **own
+    )
 
 
 def _dense_type(words: Value, weights: Value, *others: Value, element: int) -> Type:
@@ -79,7 +80,7 @@ def _sums(op: Primitive, words: Value, weights: np.ndarray, zero: Value, **attri
 
 
 def _as_words(x: Value) -> Value:
-    """A strided convolution's pixels are picked from the words of the whole image, which its siblings need too."""
+    """A strided convolution's pixels are picked from the words of the whole image, which others need too."""
     node = made_by(x, sliced)
     if node and node.attributes["step"] != 1 and node.attributes["axis"] != x.rank - 1:
         return sliced(_as_words(node.inputs[0]), **node.attributes)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,28 +14,14 @@ from bbrt.compiler.ir.constants import allocate, compact, constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import STRING, itemsize
 from bbrt.compiler.ir.graph import Type, Value
+from bbrt.compiler.primitives.epilogue_steps import EpilogueStep
 from bbrt.errors import ModelError, RunError
-from bbrt.kernels.arguments import arrange, arrange_outputs
+from bbrt.kernels.arguments import arrange, arrange_outputs, input_layouts
 from bbrt.program import dtype_of
 from bbrt.runtime.direct import run_kernel
 
 FOLDED_BYTES = 1 << 22  # a folded result may be this large, or FOLDED_GROWTH times its inputs; a larger one is run
 FOLDED_GROWTH = 8
-
-
-class Activation(NamedTuple):
-    """clamp(curve(x) * scale + shift, low, high), as activation.pxd reads it. The default changes nothing."""
-
-    low: float = -math.inf
-    high: float = math.inf
-    curve: int = 0
-    slope: float = 0.0
-    scale: float = 1.0
-    shift: float = -0.0
-
-
-def as_words(parameters: Sequence[Dim | float]) -> tuple[Dim, ...]:
-    return tuple(dims.float_bits(item) if isinstance(item, float) else item + 0 for item in parameters)
 
 
 def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters: Sequence[Dim]) -> list[Value] | None:
@@ -50,7 +35,7 @@ def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters:
     allowed = max(FOLDED_BYTES, FOLDED_GROWTH * sum(compact(array).nbytes for array in arrays))
     if sum(dims.product(shape) * itemsize(type.element) for type, shape in zip(types, shapes)) > allowed:  # type: ignore[operator]
         return None
-    layouts = [*find(name).contract.input_layouts, *["strided"] * len(inputs)]
+    layouts = input_layouts(find(name).contract, len(inputs))
     operands = []
     for value, array, layout in zip(inputs, arrays, layouts):
         usable = array.flags.aligned and min(array.strides, default=0) >= 0 and layout == "strided"
@@ -65,53 +50,31 @@ def _fold(inputs: Sequence[Value], name: str, types: Sequence[Type], parameters:
 
 @primitive(given_types, final=True)
 def kernel_call(
-    *inputs: Value, name: str, types: Sequence[Type], parameters: Sequence[Dim], pure: bool, **notes: Any
+    *inputs: Value,
+    name: str,
+    types: Sequence[Type],
+    parameters: Sequence[Dim],
+    pure: bool,
+    epilogue: tuple[EpilogueStep, ...],
 ) -> list[Value] | None:
+    """Inputs and parameters are in an instruction's order, and already hold what the steps of `epilogue` need."""
     if not find(name).contract.accepts([value.element for value in inputs], [type.element for type in types]):
         raise ModelError(f"the types {list(inputs)} -> {list(types)} are not supported")
     return _fold(inputs, name, types, parameters) if pure else None
 
 
-def kernel(name: str, result: Any, /, *positional: Any, **arguments: Any) -> Any:
+def kernel(name: str, result: Type | dict[str, Type], /, **arguments: Any) -> Any:
     """Calls the kernel `family.name` with the inputs and parameters that its contract names.
 
     `result` is the type of its output. Several are given as a dict by name, and come back as a list in the same order.
     Operands are copied only if the contract needs that.
     """
-    if positional:
-        return _by_position(name, result, *positional, **arguments)
     contract = find(name).contract
     inputs, parameters = arrange(contract, arguments)
     types = (result,) if isinstance(result, Type) else tuple(arrange_outputs(contract, result))
-    notes = dict(epilogue=contract.takes_epilogue, activation=None, adds=False, in_place=bool(contract.overwrites))
-    outputs = kernel_call(*inputs, name=name, types=types, parameters=tuple(parameters), pure=contract.pure, **notes)
+    attributes = dict(name=name, types=types, parameters=tuple(parameters), pure=contract.pure, epilogue=())
+    outputs = kernel_call(*inputs, **attributes)
     return outputs[0] if isinstance(result, Type) else [outputs[contract.outputs.index(each)] for each in result]
-
-
-def _by_position(
-    name: str,
-    inputs: Sequence[Value],
-    result: Type | list[Type],
-    parameters: Sequence[Dim | float] = (),
-    *,
-    epilogue: bool = False,
-    finishes: bool = False,
-    adds: bool = True,
-    in_place: bool = False,
-    pure: bool = True,
-) -> Any:
-    """Calls the kernel `family.name`, for one result or a list. Operands are copied only if its signature needs that.
-
-    With `epilogue`, the kernel runs a chain found after its own inputs and parameters. With `finishes` it also follows
-    epilogue.pxd: its fourth input is an addend (rank 0 for none), and an `Activation` precedes `parameters`.
-    Such a kernel is given an addend only if it `adds`. With `in_place`, its output may be its first input's memory.
-    """
-    activation = Activation() if finishes else None
-    words = as_words([*(activation or ()), *parameters])
-    types = (result,) if isinstance(result, Type) else tuple(result)
-    notes = dict(epilogue=epilogue or finishes, activation=activation, adds=finishes and adds, in_place=in_place)
-    outputs = kernel_call(*inputs, name=name, types=types, parameters=words, pure=pure, **notes)
-    return outputs[0] if isinstance(result, Type) else outputs
 
 
 @primitive(given_types, final=True)

@@ -44,7 +44,9 @@ def moments(x: Value, axes: tuple[int, ...], centred: bool = True) -> tuple[Valu
 @primitive(floats_like_first)
 def normalize_rows(x: Value, scale: Value, bias: Value, *, axis: int, epsilon: float, centred: bool) -> Value:
     """Normalises the axes from `axis` on. The scale and bias are as long as such a row, or of rank 0 for none."""
-    return kernel("normalize.layer", [x, scale, bias], x.type, [axis, int(centred), float(epsilon)], epilogue=True)
+    return kernel(
+        "normalize.layer", x.type, x=x, scale=scale, bias=bias, first_axis=axis, centred=centred, epsilon=epsilon
+    )
 
 
 @primitive(floats_like_first, follows_layout=True)

@@ -10,9 +10,8 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.windows import Window, pooled_sizes
+from bbrt.kernels.images.pooling import MAX_AXES
 from bbrt.reduction_kinds import Pooling
-
-KERNEL_AXES = 3
 
 
 def _as_floats(x: Value) -> Value:
@@ -33,17 +32,16 @@ def pool(x: Value, *, kind: Pooling, axes: tuple[int, ...], windows: tuple[Windo
     while waiting:
         first = min(waiting)
         adjacent: list[Window] = []
-        while first + len(adjacent) in waiting and len(adjacent) < KERNEL_AXES:
+        while first + len(adjacent) in waiting and len(adjacent) < MAX_AXES:
             adjacent.append(waiting.pop(first + len(adjacent)))
         own_axes = tuple(range(first, first + len(adjacent)))
         result = _pooled_type(y, axes=own_axes, windows=tuple(adjacent), ceil_mode=ceil_mode)
-        parameters = [kind, first, len(adjacent), *(number for window in adjacent for number in window)]
-        y = kernel("pooling.pool", [y], result, parameters, epilogue=True)
+        y = kernel("pooling.pool", result, x=y, kind=kind, first_axis=first, windows=adjacent)
     return cast(y, x.element)
 
 
 @primitive(lambda x, peaks, **_: Type(INT64, peaks.shape))
 def pool_indices(x: Value, peaks: Value, *, windows: tuple[Window, ...], column_major: bool) -> Value:
     """Where in `x` each pooled maximum lies. All three are channels-last, but the indices count as ONNX's do."""
-    parameters = [int(column_major), 1, len(windows), *(number for window in windows for number in window)]
-    return kernel("pooling.indices", [_as_floats(x), _as_floats(peaks)], Type(INT64, peaks.shape), parameters)
+    result, x, peaks = Type(INT64, peaks.shape), _as_floats(x), _as_floats(peaks)
+    return kernel("pooling.indices", result, x=x, peaks=peaks, column_major=column_major, first_axis=1, windows=windows)

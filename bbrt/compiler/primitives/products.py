@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bbrt.compiler.ir.building import Lazy, made_by, options, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
-from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BFLOAT16, FLOAT16, FLOAT32, UINT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, where, widened
+from bbrt.compiler.primitives.epilogue_steps import Activation
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.compiler.primitives.packing import PANEL, pack_words, padded_to_panels, panels
+from bbrt.compiler.primitives.packing import float16_panels, pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
 from bbrt.program import dtype_of
 
@@ -32,21 +30,13 @@ def _late_biases(bias: Value) -> np.ndarray:
     return (sizes >= LARGEST_BIAS) | ((sizes > 0) & (sizes < np.finfo(np.float32).smallest_normal))
 
 
-def finishing_kernel(
-    name: str,
-    x: Value,
-    weights: Value,
-    bias: Value,
-    result: Type,
-    parameters: Sequence[Dim | float] = (),
-    adds: bool = True,
-) -> Value:
-    """Calls a kernel that follows kernels/products/epilogue.pxd, as yet with no addend or activation."""
+def product_kernel(name: str, result: Type, x: Value, weights: Value, bias: Value, **own: object) -> Value:
+    """Calls a kernel on the tile, with its `own` further arguments, and as yet with no addend or activation."""
     if (late := _late_biases(bias)).any():
         early = where(constant(late), 0, bias)
-        return finishing_kernel(name, x, weights, early, result, parameters, adds) + where(constant(late), bias, 0)
-    inputs = [x, weights, padded_to_panels(bias), constant(0, FLOAT32)]
-    return kernel(name, inputs, result, parameters, finishes=True, adds=adds)
+        return product_kernel(name, result, x, weights, early, **own) + where(constant(late), bias, 0)
+    bias, none = padded_to_panels(bias), constant(0, FLOAT32)
+    return kernel(name, result, x=x, weights=weights, bias=bias, addend=none, activation=Activation(), **own)
 
 
 def suits_bfloats(x: Value) -> bool:
@@ -55,7 +45,7 @@ def suits_bfloats(x: Value) -> bool:
 
 def bfloat_operands(x: Value, weights: Value) -> tuple[Value, Value]:
     """Rows and packed weights, both as words of two bfloat16s."""
-    words = kernel("low_precision_rows.bfloats", [x], Type(UINT32, (*x.shape[:-1], (x.shape[-1] + 1) // 2)))
+    words = kernel("low_precision_rows.bfloats", Type(UINT32, (*x.shape[:-1], (x.shape[-1] + 1) // 2)), x=x)
     return words, panels(weights, _pack_bfloats)
 
 
@@ -72,13 +62,10 @@ def dense(x: Value, weights: Value, bias: Value) -> Value:
     """x @ weights + bias in float32, for a constant matrix (which may be float16) and a constant vector."""
     result = _dense_type(x, weights, bias)
     if suits_bfloats(x):
-        return finishing_kernel("low_precision.dense_bfloats", *bfloat_operands(x, weights), bias, result)
+        return product_kernel("low_precision.dense_bfloats", result, *bfloat_operands(x, weights), bias)
     if weights.element == FLOAT16:
-        halves = panels(weights).constant
-        assert halves is not None
-        lines = constant(halves.reshape(len(halves), 1, -1, 2 * PANEL).view(np.uint32))
-        return finishing_kernel("block_quantized.product", x, lines, bias, result, [16, 0])
-    return finishing_kernel("dense.product", x, panels(weights), bias, result)
+        return product_kernel("block_quantized.product", result, x, float16_panels(weights), bias, bits=16, header=0)
+    return product_kernel("dense.product", result, x, panels(weights), bias)
 
 
 def _product_type(a: Value, b: Value) -> Type:
@@ -88,7 +75,7 @@ def _product_type(a: Value, b: Value) -> Type:
 @primitive(_product_type)
 def product(a: Value, b: Value) -> Value:
     """For operands of one rank, at least 2, and of a type that kernels compute in."""
-    return kernel("matmul.product", [a, b], _product_type(a, b), epilogue=True)
+    return kernel("matmul.product", _product_type(a, b), a=a, b=b)
 
 
 def _is_weights(value: Value) -> bool:

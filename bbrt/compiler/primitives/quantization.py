@@ -34,7 +34,11 @@ def quantized(x: Value, scale: Value, zero: Value, *, element: int) -> Value:
     """From float32 operands of one rank to integers."""
     if element in (UINT8, INT8) and scale.size == zero.size == 1:
         return kernel(
-            "low_precision_rows.quantize_elements", [x, reshape(scale, ()), reshape(zero, ())], Type(element, x.shape)
+            "low_precision_rows.quantize_elements",
+            Type(element, x.shape),
+            x=x,
+            scale=reshape(scale, ()),
+            zero=reshape(zero, ()),
         )
     return cast(saturated(steps_of(x, scale) + zero, *limits(element)), element)
 
@@ -51,7 +55,7 @@ def dynamic_range(x: Value) -> list[Value]:
     """The scale and zero point that fit float32 `x`, and 0, into uint8."""
     if node := made_by(x, transposed):
         x = node.inputs[0]
-    return kernel("low_precision_rows.range", [x], [Type(FLOAT32, ())] * 2)
+    return kernel("low_precision_rows.range", {"scale": Type(FLOAT32, ()), "zero": Type(FLOAT32, ())}, x=x)
 
 
 def require_zero_point(x: Value, zero: Value | None) -> None:

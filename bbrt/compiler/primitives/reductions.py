@@ -69,9 +69,8 @@ def find_extreme(x: Value, *, kind: Reduction, axis: int, last: bool = False) ->
 
 def _softmax(x: Value, axis: int, logarithmic: bool) -> Value:
     wide = widened(x)
-    return cast(
-        kernel("normalize.softmax", [wide], wide.type, [axis, axis + 1, int(logarithmic)], epilogue=True), x.element
-    )
+    y = kernel("normalize.softmax", wide.type, x=wide, first_axis=axis, end_axis=axis + 1, logarithmic=logarithmic)
+    return cast(y, x.element)
 
 
 @primitive(floats_like_first, follows_layout=True)

@@ -15,7 +15,7 @@ from bbrt.compiler.ir.checks import require, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Value
-from bbrt.compiler.primitives.convolution import KERNEL_AXES, before_gaps, convolve, convolved
+from bbrt.compiler.primitives.convolution import before_gaps, convolve, convolved
 from bbrt.compiler.primitives.packing import PANEL
 from bbrt.compiler.primitives.views import (
     broadcast_to,
@@ -27,6 +27,7 @@ from bbrt.compiler.primitives.views import (
     transpose,
 )
 from bbrt.compiler.primitives.windows import Window, output_sizes
+from bbrt.kernels.images.convolution import MAX_AXES
 
 
 class Run(NamedTuple):
@@ -117,7 +118,7 @@ def _convolve_runs(
 
 def _suits_gaps(weights: Value, windows: Sequence[Window], groups: int) -> bool:
     """Whether all phases fill at most one panel, so that a convolution for each run would waste its vectors."""
-    on_tile = weights.constant is not None and weights.element == FLOAT32 and len(windows) <= KERNEL_AXES
+    on_tile = weights.constant is not None and weights.element == FLOAT32 and len(windows) <= MAX_AXES
     columns = weights.shape[-2] * dims.product(window.stride for window in windows)
     return on_tile and groups == 1 and dims.is_at_most(columns, PANEL)
 

@@ -10,9 +10,8 @@ from bbrt.compiler.ir.building import Primitive
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.ir.guards import requirement
-from bbrt.compiler.optimize.epilogue import ADDEND
 from bbrt.compiler.optimize.fuse import Chain
-from bbrt.compiler.primitives import chains
+from bbrt.compiler.primitives import chains, epilogue_steps
 from bbrt.compiler.primitives.control import branched, looped
 from bbrt.compiler.primitives.kernels import host_call, kernel_call
 from bbrt.compiler.primitives.sizes import read_sizes
@@ -23,6 +22,7 @@ from bbrt.compiler.schedule.buffers import Storage
 from bbrt.compiler.schedule.jumps import place_branch, place_loop
 from bbrt.compiler.schedule.key_value_cache import find_extensions, view_of_cache
 from bbrt.compiler.schedule.placer import Constants, Placer, Rule, parts_of
+from bbrt.kernels.arguments import input_layouts, overwritable_inputs
 
 
 def _transpose(placer: Placer, node: Node) -> None:
@@ -57,28 +57,23 @@ def _concatenate(placer: Placer, node: Node) -> None:
 
 
 def _call(placer: Placer, node: Node, name: str, inputs: Sequence[Value], parameters: Iterable[Dim], note: str) -> None:
-    kernel = find(name).contract
-    layouts = [*kernel.input_layouts, *["strided"] * len(inputs)]
+    contract = find(name).contract
+    layouts = input_layouts(contract, len(inputs))
     views = [placer.view(value, layout) for value, layout in zip(inputs, layouts)]
-    outputs = [placer.destination(value, layout) for value, layout in zip(node.outputs, kernel.output_layouts)]
-    overwritable: Sequence[int] = ()
-    if name == "elementwise.chain":
-        overwritable = range(len(inputs))
-    elif node.attributes["in_place"]:
-        overwritable = [0]
-    elif node.attributes["activation"]:
-        overwritable = [ADDEND]
+    outputs = [placer.destination(value, layout) for value, layout in zip(node.outputs, contract.output_layouts)]
+    overwritable = overwritable_inputs(contract, len(inputs))
     placer.act(name, views, outputs, [dims.resolve(size) for size in parameters], note, overwritable)
 
 
 def _call_kernel(placer: Placer, node: Node) -> None:
     attributes = node.attributes
-    _call(placer, node, attributes["name"], node.inputs, attributes["parameters"], attributes.get("note", ""))
+    note = epilogue_steps.describe(attributes["epilogue"])
+    _call(placer, node, attributes["name"], node.inputs, attributes["parameters"], note)
 
 
 def _call_step(placer: Placer, node: Node) -> None:
     inputs, steps = Chain([node]).program()
-    _call(placer, node, "elementwise.chain", inputs, chains.encode(steps, len(inputs))[0], chains.describe(steps))
+    _call(placer, node, chains.KERNEL, inputs, chains.encode(steps, len(inputs)), chains.as_epilogue(steps).name)
 
 
 def _call_host(placer: Placer, node: Node) -> None:

@@ -10,7 +10,7 @@ from bbrt.reduction_kinds cimport Reduction
 
 
 cdef enum:
-    # The longest stretches that are added up in order. Longer ones go in pieces, which keeps rounding errors small.
+    # The longest runs that are added up in order. Longer ones go in pieces, which keeps rounding errors small.
     RUN_LIMIT = 256 * LANES
     ROW_LIMIT = 64
 

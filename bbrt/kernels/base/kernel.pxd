@@ -9,13 +9,12 @@ It must not keep or read `data`, which moves between calls. `run` does a range o
 not depend on how the tasks are grouped. Both return NULL, or a message in which {0} and {1} stand for `call.details`.
 """
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
 from bbrt.tensor_types cimport *  # no-cython-lint
 
 
 cdef enum:
-    MAX_NESTED = 12  # operands that one loop nest can walk
+    MAX_NESTED = 12  # operands that one loop nest can walk: enough for a chain's inputs, in a plan of modest size
     REPEATED = 1     # the declared length of a last parameter that repeats; the one before it says how often
 
 cdef struct Operand:
@@ -77,7 +76,7 @@ ctypedef fused element:
     uint32_t
     uint64_t
 
-ctypedef fused word:  # for moving data, where only the element's size matters
+ctypedef fused raw:  # for moving data, where only the element's size matters
     uint8_t
     uint16_t
     uint32_t
@@ -131,13 +130,6 @@ cdef inline float[::1] floats(const Operand* operand) noexcept nogil:
 
 cdef inline int64_t[::1] int64s(const Operand* operand) noexcept nogil:
     return _int64s(<int64_t*>operand.data, operand.span)
-
-
-cdef inline double real_parameter(const Call* call, int index) noexcept nogil:
-    """A parameter that the compiler gave as a float."""
-    cdef double value = 0
-    memcpy(&value, &call.parameters[index], sizeof(double))
-    return value
 
 
 cdef inline Failure fail(Call* call, Failure message, int64_t first, int64_t second) noexcept nogil:

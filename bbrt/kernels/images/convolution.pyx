@@ -2,20 +2,32 @@
 
 The tile reads each window where it lies, through a table of pointers, so there is no im2col buffer.
 """
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS
-from bbrt.kernels.products.epilogue cimport prepare_finish, run_blocks
+from bbrt._kernels cimport declare
+from bbrt.kernels.products.epilogue cimport (
+    ProductInputs, float_rules, multiply_floats, prepare_epilogue, product_contract, run_blocks,
+)
 from bbrt.kernels.products.gapped_tile cimport multiply_around_gaps
-from bbrt.kernels.base.kernel cimport Operand, borrow, ceiling_divide, last_size, mismatch
-from bbrt.kernels.products.tile cimport PANEL, Product, multiply, start_product
-from bbrt.kernels.images.windows cimport AXES, Axis, input_index, is_inside, reach_of, read_windows
+from bbrt.kernels.base.kernel cimport REPEATED, Call, Failure, Operand, borrow, ceiling_divide, last_size, mismatch
+from bbrt.kernels.products.tile cimport PANEL, Product, start_product
+from bbrt.kernels.images.windows cimport (
+    AXES, Axis, ConvolutionParameters, Window, input_index, is_inside, reach_of, read_windows,
+)
 
+
+cpdef enum:
+    MAX_AXES = AXES  # for the compiler
 
 cdef enum:
     JOINED_BELOW = 32  # with fewer channels, a window's row is one segment, and is copied where it meets the border
+
+cdef struct GroupedParameters:
+    ActivationParameters activation
+    int64_t groups  # each makes whole panels of the output
+    int64_t axis_count
+    Window windows[REPEATED]
 
 
 cdef bint meets_input(const Axis* axis, Py_ssize_t tap) noexcept nogil:
@@ -41,56 +53,65 @@ cdef void choose_segments(Convolution* plan) noexcept nogil:
     plan.segments = last_segment + 1 - plan.first_segment
 
 
-cdef Failure prepare_windows(Call* call, Variant variant, uint32_t padding) noexcept nogil:
+cdef Failure prepare_windows(Call* call, Multiply multiply) noexcept nogil:
+    """For a kernel with ConvolutionParameters."""
+    cdef const ConvolutionParameters* parameters = <ConvolutionParameters*>call.parameters
     cdef Convolution* plan = <Convolution*>call.plan
+    if not read_windows(&plan.windows, call, parameters.windows, parameters.axis_count):
+        return mismatch()
     plan.group_columns = 0
-    return prepare_segments(call, variant, padding) if read_windows(&plan.windows, call) else mismatch()
+    return prepare_segments(call, &parameters.activation, multiply, 0)
 
 
-cdef Failure prepare_segments(Call* call, Variant variant, uint32_t padding) noexcept nogil:
+cdef Failure prepare_segments(Call* call, const ActivationParameters* activation, Multiply multiply,
+                              uint32_t padding) noexcept nogil:
+    """For a plan that has its windows and its `group_columns`."""
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef Convolution* plan = <Convolution*>call.plan
-    cdef const Operand* weights = &call.operands[1]
+    cdef const Operand* weights = &inputs.weights
     cdef Py_ssize_t panels = ceiling_divide(last_size(call.outputs), PANEL), depth, cells, index
     cdef Failure failure
     if (weights.shape[0] != panels or weights.shape[2] != PANEL
             or weights.shape[1] != plan.windows.taps * plan.windows.channels
-            or call.operands[2].size != panels * PANEL):
+            or inputs.bias.size != panels * PANEL):
         return mismatch()
-    failure = prepare_finish(&plan.finish, call, variant, plan.windows.parameters, 2 * plan.windows.channels)
+    failure = prepare_epilogue(&plan.epilogue, call, activation, multiply, 2 * plan.windows.channels)
     plan.padding = padding
-    for index in range(AXES if plan.finish.input_pace else 0):
-        plan.finish.input_lead += reach_of(&plan.windows.axes[index]) * plan.windows.axes[index].step
+    for index in range(AXES if plan.epilogue.input_pace else 0):
+        plan.epilogue.input_lead += reach_of(&plan.windows.axes[index]) * plan.windows.axes[index].step
     choose_segments(plan)
-    depth, cells = plan.joined * plan.windows.channels, plan.segments * plan.finish.block_rows
+    depth, cells = plan.joined * plan.windows.channels, plan.segments * plan.epilogue.block_rows
     if call.tasks:
         call.scratch_bytes = cells * sizeof(float*) + (1 + cells * (plan.joined > 1)) * depth * sizeof(float)
     call.flops = 2.0 * call.outputs.size * plan.segments * depth
     return failure
 
 
-cdef Failure prepare(Call* call) noexcept nogil:
-    """A further parameter, just after the windows', says whether the weights have gaps."""
+cdef Failure prepare_groups(Call* call, Multiply multiply) noexcept nogil:
+    cdef const GroupedParameters* parameters = <GroupedParameters*>call.parameters
     cdef Convolution* plan = <Convolution*>call.plan
-    cdef Failure failure = prepare_windows(call, Variant(multiply_whole, 0, 1), 0)
-    if failure == NULL:
-        plan.has_gaps = call.parameters[ACTIVATION_PARAMETERS + plan.windows.parameters] != 0
-    return failure
-
-
-cdef Failure prepare_groups(Call* call) noexcept nogil:
-    """One more parameter, after that, counts the groups. Each makes whole panels of the output."""
-    cdef Convolution* plan = <Convolution*>call.plan
-    cdef Py_ssize_t own, groups, columns = last_size(call.outputs)
-    if not read_windows(&plan.windows, call):
-        return mismatch()
-    own = ACTIVATION_PARAMETERS + plan.windows.parameters
-    if call.parameter_count < own + 2:
-        return mismatch()
-    plan.has_gaps, groups = call.parameters[own] != 0, call.parameters[own + 1]
-    if not 0 < groups <= columns or plan.windows.channels % groups or columns % (groups * PANEL):
+    cdef Py_ssize_t groups = parameters.groups, columns = last_size(call.outputs)
+    if (not read_windows(&plan.windows, call, parameters.windows, parameters.axis_count)
+            or not 0 < groups <= columns or plan.windows.channels % groups or columns % (groups * PANEL)):
         return mismatch()
     plan.windows.channels, plan.group_columns = plan.windows.channels // groups, columns // groups
-    return prepare_segments(call, Variant(multiply_groups, 0, 2), 0)
+    return prepare_segments(call, &parameters.activation, multiply, 0)
+
+
+cdef Failure prepare_direct(Call* call) noexcept nogil:
+    return prepare_windows(call, multiply_floats)
+
+
+cdef Failure prepare_direct_with_gaps(Call* call) noexcept nogil:
+    return prepare_windows(call, multiply_with_gaps)
+
+
+cdef Failure prepare_grouped(Call* call) noexcept nogil:
+    return prepare_groups(call, multiply_groups)
+
+
+cdef Failure prepare_grouped_with_gaps(Call* call) noexcept nogil:
+    return prepare_groups(call, multiply_groups_with_gaps)
 
 
 cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_t first, Py_ssize_t count,
@@ -122,12 +143,13 @@ cdef void point_along_line(const Convolution* plan, const float* line, Py_ssize_
 
 cdef inline float* padding_after(const Convolution* plan, const float** table) noexcept nogil:
     """Scratch memory holds the table of rows, one segment of padding, and then the copies of border windows."""
-    return <float*>(table + plan.segments * plan.finish.block_rows)
+    return <float*>(table + plan.segments * plan.epilogue.block_rows)
 
 
 cdef void point_at_windows(Product* product, const Call* call, Py_ssize_t first_row) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Convolution* plan = <Convolution*>call.plan
-    cdef const float* x = <const float*>call.operands.data
+    cdef const float* x = <const float*>inputs.x.data
     cdef const float** table = product.rows
     cdef float* padding = padding_after(plan, table)
     cdef const Axis* axes = &plan.windows.axes[0]
@@ -158,14 +180,12 @@ cdef void point_at_windows(Product* product, const Call* call, Py_ssize_t first_
             output_line, planes = 0, planes + 1
 
 
-cdef void multiply_whole(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
-    if (<Convolution*>call.plan).has_gaps:
-        multiply_around_gaps(product)
-    else:
-        multiply(product)
+cdef void multiply_with_gaps(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    multiply_around_gaps(product)
 
 
-cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+cdef inline void multiply_each_group(Product* product, const Call* call, Py_ssize_t first_column,
+                                     Multiply multiply) noexcept nogil:
     """The table of rows points at the first group's channels, and moves on from each group to the next."""
     cdef const Convolution* plan = <Convolution*>call.plan
     cdef const float** table = product.rows
@@ -181,24 +201,41 @@ cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_c
         part.panels = product.panels + column // PANEL * product.panel_stride
         part.bias, part.output = product.bias + column, product.output + column
         part.addend = product.addend + column if product.addend != NULL else NULL
-        multiply_whole(&part, call, first_column + column)
+        multiply(&part, call, first_column + column)
         column += part.columns
 
 
+cdef void multiply_groups(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    multiply_each_group(product, call, first_column, multiply_floats)
+
+
+cdef void multiply_groups_with_gaps(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    multiply_each_group(product, call, first_column, multiply_with_gaps)
+
+
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Convolution* plan = <Convolution*>call.plan
     cdef Py_ssize_t index, depth = plan.joined * plan.windows.channels
     cdef Product product
     start_product(&product)
     product.rows, product.segments, product.depth = <const float**>scratch, plan.segments, depth
-    product.panels = <const float*>call.operands[1].data + plan.first_segment * depth * PANEL
-    product.panel_stride = call.operands[1].shape[1] * PANEL
+    product.panels = <const float*>inputs.weights.data + plan.first_segment * depth * PANEL
+    product.panel_stride = inputs.weights.shape[1] * PANEL
     cdef uint32_t[::1] padding = borrow(<uint32_t*>padding_after(plan, product.rows), depth)
     for index in range(depth):
         padding[index] = plan.padding
-    return run_blocks(&plan.finish, call, &product, point_at_windows, begin, end)
+    return run_blocks(&plan.epilogue, call, &product, point_at_windows, begin, end)
 
 
-SIGNATURE = "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix"
-register("convolution.direct", prepare, run, sizeof(Convolution), SIGNATURE, ACTIVATION_PARAMETERS, True)
-register("convolution.grouped", prepare_groups, run, sizeof(Convolution), SIGNATURE, ACTIVATION_PARAMETERS, True)
+cdef ConvolutionParameters PARAMETERS
+cdef GroupedParameters GROUPED_PARAMETERS
+declare("convolution.direct", prepare_direct, run, sizeof(Convolution),
+        product_contract(float_rules(), PARAMETERS, takes_addend=True))
+declare("convolution.grouped", prepare_grouped, run, sizeof(Convolution),
+        product_contract(float_rules(), GROUPED_PARAMETERS, takes_addend=True))
+# With gaps, a block may be summed twice, and the first time would overwrite an addend.
+declare("convolution.direct_with_gaps", prepare_direct_with_gaps, run, sizeof(Convolution),
+        product_contract(float_rules(), PARAMETERS, takes_addend=False))
+declare("convolution.grouped_with_gaps", prepare_grouped_with_gaps, run, sizeof(Convolution),
+        product_contract(float_rules(), GROUPED_PARAMETERS, takes_addend=False))

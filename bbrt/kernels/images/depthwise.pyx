@@ -1,22 +1,24 @@
 """Channels-last depthwise convolution, with weights packed as [panel, taps, PANEL]."""
-from bbrt._kernels cimport register
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, activate
+from bbrt._kernels cimport declare
+from bbrt.kernels.products.activation cimport activate
 from bbrt.kernels.tensors.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.products.epilogue cimport Finish, floats_variant, prepare_finish
+from bbrt.kernels.products.epilogue cimport Epilogue, ProductInputs, float_rules, prepare_epilogue, product_contract
 from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, floats, mismatch
 from bbrt.kernels.base.simd cimport ACCUMULATORS, LANES, load, splat, vf
 from bbrt.kernels.products.tile cimport PANEL
-from bbrt.kernels.images.windows cimport Axis, Windows, input_index, is_inside, load_lanes, read_windows, store_lanes
+from bbrt.kernels.images.windows cimport (
+    Axis, ConvolutionParameters, Windows, input_index, is_inside, load_lanes, read_windows, store_lanes,
+)
 
 
 cdef enum:
     RUN = 7 + ACCUMULATORS // 24  # outputs along the last axis whose sums and pixels stay in registers
-    TASK_FLOATS = 4096
+    TASK_FLOATS = 4096  # of each line, which stay in the first-level cache for the epilogue
     MAX_BAND = 8  # lines of the output that are made together, while the pixels they share are in the nearest cache
     LARGE_FLOATS = 1 << 21  # an input from main memory is read in fewer streams
 
 cdef struct Depthwise:
-    Finish finish
+    Epilogue epilogue
     Windows windows
     Py_ssize_t period      # taps this far apart along the last axis meet the same pixels, one output later
     Py_ssize_t band        # a task is this many lines of the output,
@@ -41,24 +43,26 @@ cdef struct Band:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
+    cdef const ConvolutionParameters* parameters = <ConvolutionParameters*>call.parameters
     cdef Depthwise* plan = <Depthwise*>call.plan
-    cdef const Operand* weights = &call.operands[1]
+    cdef const Operand* weights = &inputs.weights
     cdef const Axis* axis = &plan.windows.axes[2]
     cdef Py_ssize_t lines, panels = weights.shape[0]
     cdef Failure failure
-    if not read_windows(&plan.windows, call):
+    if not read_windows(&plan.windows, call, parameters.windows, parameters.axis_count):
         return mismatch()
-    failure = prepare_finish(&plan.finish, call, floats_variant(), plan.windows.parameters, 1)
-    if (plan.finish.columns != plan.windows.channels or panels != ceiling_divide(plan.windows.channels, PANEL)
+    failure = prepare_epilogue(&plan.epilogue, call, &parameters.activation, NULL, 1)
+    if (plan.epilogue.columns != plan.windows.channels or panels != ceiling_divide(plan.windows.channels, PANEL)
             or weights.shape[1] != plan.windows.taps or weights.shape[2] != PANEL
-            or call.operands[2].size != panels * PANEL):
+            or inputs.bias.size != panels * PANEL):
         return mismatch()
     if call.tasks:
         plan.period = axis.size if axis.stride % axis.dilation else min(axis.stride // axis.dilation, axis.size)
-        plan.task_width = ceiling_divide(TASK_FLOATS, plan.finish.columns * RUN) * RUN
+        plan.task_width = ceiling_divide(TASK_FLOATS, plan.epilogue.columns * RUN) * RUN
         plan.line_tasks = ceiling_divide(axis.count, plan.task_width)
-        lines = plan.finish.rows // axis.count
-        plan.band = min(ceiling_divide(lines, call.threads), MAX_BAND // (1 + (call.operands.size > LARGE_FLOATS)))
+        lines = plan.epilogue.rows // axis.count
+        plan.band = min(ceiling_divide(lines, call.threads), MAX_BAND // (1 + (inputs.x.size > LARGE_FLOATS)))
         call.tasks = ceiling_divide(lines, plan.band) * plan.line_tasks
         call.scratch_bytes = plan.band * plan.windows.taps * sizeof(Line)
     call.flops = 2.0 * call.outputs.size * plan.windows.taps
@@ -94,7 +98,7 @@ cdef inline void convolve_vector(const Depthwise* plan, const Band* band, const 
     cdef const Axis* axis = &plan.windows.axes[2]
     cdef Py_ssize_t lane = <size_t>channel % PANEL
     cdef const float* weights = band.panels + (channel - lane) * plan.windows.taps + lane
-    cdef Py_ssize_t line, start = input_index(axis, first, 0), output_stride = plan.finish.output_stride
+    cdef Py_ssize_t line, start = input_index(axis, first, 0), output_stride = plan.epilogue.output_stride
     cdef float* target = work.output + first * output_stride + channel
     cdef vf sums[RUN]
     cdef int output
@@ -106,8 +110,9 @@ cdef inline void convolve_vector(const Depthwise* plan, const Band* band, const 
     if work.addend != NULL:
         for output in range(RUN):
             if output < count:
-                sums[output] += load_lanes(work.addend + (first + output) * plan.finish.addend_stride + channel, lanes)
-    activate(sums, RUN, &plan.finish.activation)
+                sums[output] += load_lanes(work.addend + (first + output) * plan.epilogue.addend_stride + channel,
+                                           lanes)
+    activate(sums, RUN, &plan.epilogue.activation)
     for output in range(RUN):
         if output < count:
             store_lanes(target, sums[output], lanes)
@@ -167,21 +172,23 @@ cdef Py_ssize_t find_lines(const Windows* windows, const float* x, Py_ssize_t ou
 
 
 cdef void start_band(Band* band, const Call* call, Py_ssize_t first_line, Line* lines) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Depthwise* plan = <Depthwise*>call.plan
-    cdef const Finish* finish = &plan.finish
+    cdef const Epilogue* epilogue = &plan.epilogue
     cdef Py_ssize_t line, width = plan.windows.axes[2].count
     cdef Work* work = band.works
-    band.count = min(plan.band, finish.rows // width - first_line)
+    band.count = min(plan.band, epilogue.rows // width - first_line)
     for line in range(first_line, first_line + band.count):
-        work.lines, work.line_count = lines, find_lines(&plan.windows, <const float*>call.operands.data, line, lines)
-        work.output, work.addend = &floats(call.outputs)[line * width * finish.output_stride], NULL
-        if finish.addend_stride >= 0:
-            work.addend = &floats(&call.operands[3])[line * width * finish.addend_stride]
+        work.lines, work.line_count = lines, find_lines(&plan.windows, <const float*>inputs.x.data, line, lines)
+        work.output, work.addend = &floats(call.outputs)[line * width * epilogue.output_stride], NULL
+        if epilogue.addend_stride >= 0:
+            work.addend = &floats(&inputs.addend)[line * width * epilogue.addend_stride]
         lines += work.line_count
         work += 1
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Depthwise* plan = <Depthwise*>call.plan
     cdef Py_ssize_t first_line = begin // plan.line_tasks * plan.band, task = begin % plan.line_tasks
     cdef Py_ssize_t first, last, line, width = plan.windows.axes[2].count
@@ -189,7 +196,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     cdef Workspace workspace
     cdef Failure failure = NULL
     clear(&workspace)
-    band.panels, band.bias = &floats(&call.operands[1])[0], &floats(&call.operands[2])[0]
+    band.panels, band.bias = &floats(&inputs.weights)[0], &floats(&inputs.bias)[0]
     while begin < end and failure == NULL:
         start_band(&band, call, first_line, <Line*>scratch)
         while task < plan.line_tasks and begin < end:
@@ -197,12 +204,13 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
             convolve_band(plan, &band, first, last)
             for line in range(first_line, first_line + band.count):
                 if failure == NULL:
-                    failure = run_chain_on_block(&plan.finish.chain, call, &workspace, line * width + first,
-                                                 last - first, 0, plan.finish.columns)
+                    failure = run_chain_on_block(&plan.epilogue.chain, call, &workspace, line * width + first,
+                                                 last - first, 0, plan.epilogue.columns)
             task, begin = task + 1, begin + 1
         first_line, task = first_line + plan.band, 0
     return failure
 
 
-register("depthwise.convolve", prepare, run, sizeof(Depthwise),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)
+cdef ConvolutionParameters PARAMETERS
+declare("depthwise.convolve", prepare, run, sizeof(Depthwise),
+        product_contract(float_rules(), PARAMETERS, takes_addend=True))

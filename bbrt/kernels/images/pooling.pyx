@@ -1,18 +1,15 @@
 """Pooling of a dense [batch axes..., one to three spatial axes, channel axes...] tensor. Either end may be empty.
 
 Windows separate. A task folds the input rows under a window into one padded line, and then folds along that line. Both
-passes run over pixels and channels as one flat stretch, so that few channels still fill the vectors.
-
-Parameters: the kind, the first spatial axis, how many there are, and for each (size, stride, dilation, padding before,
-padding after).
+passes run over pixels and channels as one flat run, so that few channels still fill the vectors.
 """
 from libc.stdint cimport INT32_MAX, int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.folds cimport divide, fold_columns
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, int64s, mismatch, same_shape,
+    FLOAT32, REPEATED, Call, Failure, Operand, borrow, ceiling_divide, int64s, mismatch, same_shape,
 )
 from bbrt.kernels.base.lanes cimport at, constant, real_lanes
 from bbrt.kernels.tensors.movement cimport copy_matrix
@@ -20,14 +17,33 @@ from bbrt.kernels.base.simd cimport LANES, load, shuffle, store, vf, vi
 from bbrt.reduction_kinds cimport Pooling, Reduction
 
 
+cpdef enum:
+    MAX_AXES = 3  # the compiler pools more in several calls
+
 cdef enum:
-    AXIS_WORDS = 5
-    LINE_ELEMENTS = 4096
-    MAX_LINES = 16
+    LINE_ELEMENTS = 4096  # a line stays in the first-level cache between its two passes
+    MAX_LINES = 16  # of short ones that are folded as one: enough to fill vectors, and their divisors are on the stack
 
 ctypedef fused real:
     float
     double
+
+cdef struct Window:  # along one spatial axis
+    int64_t size, stride, dilation
+    int64_t before, after  # padding
+
+cdef struct PoolParameters:
+    int64_t kind
+    int64_t first_axis, axis_count  # the spatial ones
+    Window windows[REPEATED]
+
+cdef struct IndexInputs:
+    Operand x, peaks
+
+cdef struct IndexParameters:
+    int64_t column_major  # whether the spatial axes count in that order
+    int64_t first_axis, axis_count
+    Window windows[REPEATED]
 
 cdef struct Axis:
     Py_ssize_t inputs
@@ -45,7 +61,7 @@ cdef struct Taps:  # the part of one window that lies inside the input, on one a
 
 cdef struct Plan:
     int kind
-    Axis axes[3]  # those that the tensor lacks come first, with size 1
+    Axis axes[MAX_AXES]  # those that the tensor lacks come first, with size 1
     Py_ssize_t channels
     Py_ssize_t pixels  # per task
     Py_ssize_t lines   # short ones lie end to end, and are folded along as one
@@ -72,14 +88,17 @@ cdef inline Taps taps_of(const Plan* plan, int number, Py_ssize_t output) noexce
     return taps
 
 
-cdef bint plan_windows(Call* call, const Operand* y) noexcept nogil:
+cdef inline bint is_valid(const Window* window) noexcept nogil:
+    return (min(window.size, window.stride, window.dilation) > 0 and min(window.before, window.after) >= 0
+            and max(window.size, window.stride, window.dilation, window.before, window.after) <= INT32_MAX)
+
+
+cdef bint plan_windows(Call* call, const Operand* x, int64_t first, const Window* window,
+                       int64_t spatial) noexcept nogil:
     cdef Plan* plan = <Plan*>call.plan
-    cdef const Operand* x = call.operands
-    cdef int64_t first = call.parameters[1], spatial = call.parameters[2]
-    cdef const int64_t* words = &call.parameters[3]
-    cdef int number, word, position
-    if (not 1 <= spatial <= 3 or call.parameter_count < 3 + spatial * AXIS_WORDS or x.rank != y.rank
-            or not 0 <= first <= x.rank - spatial):
+    cdef const Operand* y = call.outputs
+    cdef int number, position
+    if not 1 <= spatial <= MAX_AXES or x.rank != y.rank or not 0 <= first <= x.rank - spatial:
         return False
     plan.channels = 1
     for position in range(x.rank):
@@ -88,28 +107,29 @@ cdef bint plan_windows(Call* call, const Operand* y) noexcept nogil:
         if position >= first + spatial:
             plan.channels *= x.shape[position]
     call.flops = y.size
-    for number in range(3):
-        position = first + spatial - 3 + number
+    for number in range(MAX_AXES):
+        position = first + spatial - MAX_AXES + number
         plan.axes[number] = Axis(1, 1, 1, 1, 1, 0, 0)
-        if number >= 3 - spatial:
-            for word in range(AXIS_WORDS):
-                if not (word < 3) <= words[word] <= INT32_MAX or y.shape[position] > INT32_MAX:
-                    return False
-            plan.axes[number] = Axis(x.shape[position], y.shape[position], words[0], words[1], words[2], words[3],
-                                     words[4])
-            call.flops *= words[0]
-            words += AXIS_WORDS
-    plan.kind = call.parameters[0]
+        if position >= first:
+            if not is_valid(window) or y.shape[position] > INT32_MAX:
+                return False
+            plan.axes[number] = Axis(x.shape[position], y.shape[position], window.size, window.stride, window.dilation,
+                                     window.before, window.after)
+            call.flops *= window.size
+            window += 1
     return True
 
 
 cdef Failure prepare_pool(Call* call) noexcept nogil:
+    cdef const PoolParameters* parameters = <PoolParameters*>call.parameters
     cdef Plan* plan = <Plan*>call.plan
     cdef const Axis* axis = &plan.axes[2]
     cdef Py_ssize_t line_pixels, step, across
     cdef int lane
-    if not 0 <= call.parameters[0] <= Pooling.AVERAGE_WITH_PADDING or not plan_windows(call, call.outputs):
+    if (not 0 <= parameters.kind <= Pooling.AVERAGE_WITH_PADDING
+            or not plan_windows(call, call.operands, parameters.first_axis, parameters.windows, parameters.axis_count)):
         return mismatch()
+    plan.kind = parameters.kind
     call.tasks = 0
     if call.outputs.size:
         plan.pixels = max(LINE_ELEMENTS // plan.channels // axis.stride, 4 * axis.size // axis.stride, 1)
@@ -130,7 +150,7 @@ cdef Failure prepare_pool(Call* call) noexcept nogil:
             line_pixels += (plan.lines - 1) * plan.pitch * axis.stride
         plan.line_elements = (ceiling_divide(line_pixels * plan.channels, LANES) + 2) * LANES
         call.scratch_bytes = (2 if plan.picked_pixels else 1) * plan.line_elements * call.outputs.itemsize
-    return prepare_chain(&plan.chain, call, 1, 3 + call.parameters[2] * AXIS_WORDS)
+    return plan_chain(&plan.chain, call)
 
 
 cdef inline void fold_line(int kind, const Plan* plan, real_lanes* line, real_lanes* image, const Taps* planes,
@@ -182,12 +202,12 @@ cdef inline void fold_along_line(int kind, const Plan* plan, real_lanes* y, real
 cdef void average(const Plan* plan, real_lanes* y, Py_ssize_t first, Py_ssize_t end, double rows) noexcept nogil:
     """Divides sums by their counts: at the edges pixel by pixel, and between them all at once."""
     cdef const Axis* axis = &plan.axes[2]
-    cdef Py_ssize_t pixels, room = axis.inputs + axis.before - (axis.size - 1) * axis.dilation
+    cdef Py_ssize_t pixels, slack = axis.inputs + axis.before - (axis.size - 1) * axis.dilation
     cdef Taps taps
     while first < end:
         taps, pixels = taps_of(plan, 2, first), 1
         if taps.count == axis.size:
-            pixels = min(ceiling_divide(room, axis.stride), end) - first
+            pixels = min(ceiling_divide(slack, axis.stride), end) - first
         divide(y, y, pixels * plan.channels, constant(y, rows * taps.divisor))
         y = at(y, pixels * plan.channels)
         first += pixels
@@ -247,17 +267,19 @@ cdef Failure run_pool(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratc
 
 cdef void find_peaks(const Call* call, real* data, Py_ssize_t number) noexcept nogil:
     """Does one row of the output. Taps go last to first, so that the first of equal values wins."""
+    cdef const IndexInputs* inputs = <IndexInputs*>call.operands
+    cdef const IndexParameters* parameters = <IndexParameters*>call.parameters
     cdef const Plan* plan = <Plan*>call.plan
     cdef const Axis* axes = &plan.axes[0]
-    cdef real[::1] x = borrow(data, call.operands.size)
-    cdef real[::1] peaks = borrow(<real*>call.operands[1].data, call.operands[1].size)
+    cdef real[::1] x = borrow(data, inputs.x.size)
+    cdef real[::1] peaks = borrow(<real*>inputs.peaks.data, inputs.peaks.size)
     cdef int64_t[::1] y = int64s(call.outputs)
     cdef Py_ssize_t image = number // axes[1].outputs // axes[0].outputs, channels = plan.channels
     cdef Py_ssize_t area = axes[0].inputs * axes[1].inputs * axes[2].inputs
     cdef Py_ssize_t pixel, channel, target, source, place, plane, row, column, i, j, k
     cdef Taps planes = taps_of(plan, 0, number // axes[1].outputs % axes[0].outputs)
     cdef Taps columns, rows = taps_of(plan, 1, number % axes[1].outputs)
-    cdef bint column_major = call.parameters[0] != 0
+    cdef bint column_major = parameters.column_major != 0
     cdef real value
     for pixel in range(axes[2].outputs):
         columns, target = taps_of(plan, 2, pixel), (number * axes[2].outputs + pixel) * channels
@@ -280,28 +302,36 @@ cdef void find_peaks(const Call* call, real* data, Py_ssize_t number) noexcept n
 
 
 cdef Failure prepare_indices(Call* call) noexcept nogil:
-    """Finds where pooled maxima came from, as ONNX counts: through [batch, channels, spatial axes].
-
-    In place of the kind, the first parameter says whether the spatial axes count in column-major order.
-    """
-    cdef const Plan* plan = <Plan*>call.plan
-    if not same_shape(&call.operands[1], call.outputs) or not plan_windows(call, call.outputs):
+    """Finds where pooled maxima came from, as ONNX counts: through [batch, channels, spatial axes]."""
+    cdef const IndexInputs* inputs = <IndexInputs*>call.operands
+    cdef const IndexParameters* parameters = <IndexParameters*>call.parameters
+    cdef Plan* plan = <Plan*>call.plan
+    if (not same_shape(&inputs.peaks, call.outputs)
+            or not plan_windows(call, &inputs.x, parameters.first_axis, parameters.windows, parameters.axis_count)):
         return mismatch()
+    plan.kind = Pooling.LARGEST
     call.tasks = call.outputs.size // plan.channels // plan.axes[2].outputs if call.outputs.size else 0
     call.flops *= 20
     return NULL
 
 
 cdef Failure run_indices(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const IndexInputs* inputs = <IndexInputs*>call.operands
     cdef Py_ssize_t number
     for number in range(begin, end):
-        if call.operands.type == FLOAT32:
-            find_peaks(call, <float*>call.operands.data, number)
+        if inputs.x.type == FLOAT32:
+            find_peaks(call, <float*>inputs.x.data, number)
         else:
-            find_peaks(call, <double*>call.operands.data, number)
+            find_peaks(call, <double*>inputs.x.data, number)
     return NULL
 
 
-register("pooling.pool", prepare_pool, run_pool, sizeof(Plan), "float32|float64:dense ... -> same:dense", 3)
-register("pooling.indices", prepare_indices, run_indices, sizeof(Plan),
-         "float32|float64:dense same:dense -> int64:dense", 3)
+cdef PoolParameters POOL_PARAMETERS
+declare("pooling.pool", prepare_pool, run_pool, sizeof(Plan),
+        Contract(inputs="float32|float64:dense", outputs="same:dense", parameters=POOL_PARAMETERS, takes_epilogue=True))
+
+cdef IndexInputs INDEX_INPUTS
+cdef IndexParameters INDEX_PARAMETERS
+declare("pooling.indices", prepare_indices, run_indices, sizeof(Plan), Contract(
+    inputs=[rule(INDEX_INPUTS.x, "float32|float64:dense"), rule(INDEX_INPUTS.peaks, "same:dense")],
+    outputs="int64:dense", parameters=INDEX_PARAMETERS))

@@ -1,17 +1,25 @@
-"""The geometry of a convolution over [batch, up to three spatial axes, channels].
+"""The geometry of a convolution over [batch, up to three spatial axes, channels]."""
+from libc.stdint cimport int64_t
 
-Its parameters follow the activation's: (size, stride, dilation, padding before) for each spatial axis.
-"""
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS
-from bbrt.kernels.base.kernel cimport Call, Operand
+from bbrt.kernels.products.activation cimport ActivationParameters
+from bbrt.kernels.products.epilogue cimport ProductInputs
+from bbrt.kernels.base.kernel cimport REPEATED, Call, Operand
 from bbrt.kernels.base.simd cimport LANES, load, load_part, store, store_part, vf
 
 
 cdef enum:
     AXES = 3  # an input with fewer has leading ones of length 1
-    AXIS_PARAMETERS = 4
-    MAX_TAPS = 1 << 24
+    MAX_TAPS = 1 << 24  # keeps a window's weights and its table of rows far from overflowing
     MAX_STEP = (1 << 30) - 1 + (1 << 30)  # keeps products of two sizes inside 64 bits
+
+cdef struct Window:  # along one spatial axis
+    int64_t size, stride, dilation
+    int64_t before  # padding
+
+cdef struct ConvolutionParameters:
+    ActivationParameters activation
+    int64_t axis_count
+    Window windows[REPEATED]
 
 cdef struct Axis:
     Py_ssize_t length  # of the input
@@ -28,16 +36,15 @@ cdef struct Windows:
     Py_ssize_t image_step
     Py_ssize_t channels
     Py_ssize_t taps
-    int parameters
 
 
-cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil:
-    cdef const Operand* x = call.operands
+cdef inline bint read_windows(Windows* windows, const Call* call, const Window* given,
+                              int64_t axis_count) noexcept nogil:
+    cdef const Operand* x = &(<ProductInputs*>call.operands).x
     cdef int index, own, spatial = x.rank - 2
     cdef Axis* axis
-    windows.parameters = spatial * AXIS_PARAMETERS
     if (not 1 <= spatial <= AXES or call.outputs.rank != x.rank or call.outputs.shape[0] != x.shape[0]
-            or call.parameter_count < ACTIVATION_PARAMETERS + windows.parameters):
+            or axis_count != spatial):
         return False
     windows.images, windows.image_step = x.shape[0], x.strides[0]
     windows.channels, windows.taps = x.shape[x.rank - 1], 1
@@ -46,9 +53,8 @@ cdef inline bint read_windows(Windows* windows, const Call* call) noexcept nogil
         axis[0] = Axis(1, 0, 1, 1, 1, 1, 0)
         if own >= 0:
             axis.length, axis.step, axis.count = x.shape[own + 1], x.strides[own + 1], call.outputs.shape[own + 1]
-            own = ACTIVATION_PARAMETERS + own * AXIS_PARAMETERS
-            axis.size, axis.stride = call.parameters[own], call.parameters[own + 1]
-            axis.dilation, axis.before = call.parameters[own + 2], call.parameters[own + 3]
+            axis.size, axis.stride = given[own].size, given[own].stride
+            axis.dilation, axis.before = given[own].dilation, given[own].before
         if (min(axis.size, axis.stride, axis.dilation) < 1 or axis.size > MAX_TAPS // windows.taps
                 or max(axis.stride, axis.dilation, axis.count, axis.before) > MAX_STEP
                 or axis.before < -MAX_STEP):

@@ -5,16 +5,15 @@ memory at their own size, and `prepare` can leave to the direct kernel the sizes
 """
 from libc.string cimport memset
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport declare
 from bbrt.kernels.images cimport convolution
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS
 from bbrt.kernels.tensors.elementwise cimport Workspace, clear, run_chain_on_block
-from bbrt.kernels.products.epilogue cimport Finish, Stream
+from bbrt.kernels.products.epilogue cimport Epilogue, ProductInputs, Stream, float_rules, product_contract
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide, floats
 from bbrt.kernels.base.simd cimport LANES, load, splat, store, vf
 from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, Product, multiply, start_product
-from bbrt.kernels.base.prefetch cimport Upcoming, expect, forget, spread
-from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, reach_of
+from bbrt.kernels.base.prefetch cimport Prefetcher, expect, forget, spread
+from bbrt.kernels.images.windows cimport Axis, ConvolutionParameters, input_index, is_inside, load_lanes, reach_of
 from bbrt.kernels.images.winograd_outputs cimport finish_tiles
 from bbrt.kernels.images.winograd_plan cimport (
     LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_tiles, prepare,
@@ -139,10 +138,10 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
 
 
 cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns,
-                          Upcoming* upcoming) noexcept nogil:
+                          Prefetcher* prefetcher) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
     cdef Py_ssize_t segment, chunk, first, panel, tile, size = plan.chunk
-    cdef Py_ssize_t stretches = plan.columns // PANEL * plan.direct.windows.taps
+    cdef Py_ssize_t runs = plan.columns // PANEL * plan.direct.windows.taps
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
     cdef const float* rows[MAX_TILES]
     cdef const float* inputs
@@ -150,17 +149,17 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
     start_product(&product)
     product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
     product.output_stride = product.addend_stride = plan.columns
-    product.upcoming = upcoming
+    product.prefetcher = prefetcher
     for segment in range(plan.segments):
         for chunk in range(ceiling_divide(channels, size)):
             first = chunk * size
             product.depth = min(size, channels - first)
             product.panel_stride = product.depth * PANEL
             if plan.streams_weights:  # the next chunk, or the first of the next task
-                forget(upcoming)
-                expect(upcoming, weights + (first + size if first + size < channels else stretches * channels) * PANEL,
-                       size * PANEL, channels * PANEL, stretches)
-                spread(upcoming, <double>plan.points * block.count * product.columns * product.depth)
+                forget(prefetcher)
+                expect(prefetcher, weights + (first + size if first + size < channels else runs * channels) * PANEL,
+                       size * PANEL, channels * PANEL, runs)
+                spread(prefetcher, <double>plan.points * block.count * product.columns * product.depth)
             for row in range(plan.points // width):
                 for panel in range(ceiling_divide(columns, PANEL)):
                     transform_filters(plan, block.filters + panel * product.panel_stride,
@@ -184,39 +183,41 @@ cdef Failure run_epilogue(const Winograd* plan, const Call* call, Area area, Wor
         area.width, area.lines = width * area.lines, 1
     for line in range(area.top, area.top + area.lines):
         if failure == NULL:
-            failure = run_chain_on_block(&plan.direct.finish.chain, call, workspace, line * width + area.left,
+            failure = run_chain_on_block(&plan.direct.epilogue.chain, call, workspace, line * width + area.left,
                                          area.width, column, columns)
     return failure
 
 
-cdef void expect_areas(Upcoming* upcoming, const Winograd* plan, const Call* call, Area area,
+cdef void expect_areas(Prefetcher* prefetcher, const Winograd* plan, const Call* call, Area area,
                        Area next) noexcept nogil:
     """What the rest of this block writes and adds, and the input of the next."""
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Stream* stream
     cdef int index
-    forget(upcoming)
-    if plan.direct.finish.input_pace:
-        expect(upcoming, <float*>call.operands.data + next.top // axes[0].count * plan.direct.windows.image_step
+    forget(prefetcher)
+    if plan.direct.epilogue.input_pace:
+        expect(prefetcher, <float*>inputs.x.data + next.top // axes[0].count * plan.direct.windows.image_step
                + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
                + input_index(&axes[1], next.left, 0) * axes[1].step,
                min(next.width * axes[1].stride + reach_of(&axes[1]), axes[1].length) * axes[1].step, axes[0].step,
                min(next.lines * axes[0].stride + reach_of(&axes[0]), axes[0].length))
-    for index in range(plan.direct.finish.stream_count):
-        stream = &plan.direct.finish.streams[index]
-        if stream.stride <= 2 * plan.direct.finish.columns:
-            expect(upcoming, <float*>call.operands[stream.operand].data
+    for index in range(plan.direct.epilogue.stream_count):
+        stream = &plan.direct.epilogue.streams[index]
+        if stream.stride <= 2 * plan.direct.epilogue.columns:
+            expect(prefetcher, <float*>stream.operand.data
                    + (area.top * axes[1].count + area.left) * stream.stride,
                    area.width * stream.stride, axes[1].count * stream.stride, area.lines)
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Winograd* plan = <Winograd*>call.plan
-    cdef const Finish* finish = &plan.direct.finish
+    cdef const Epilogue* epilogue = &plan.direct.epilogue
     cdef Py_ssize_t task, first_task, last_task, column, number
     cdef Area area
     cdef Block block
-    cdef Upcoming upcoming
+    cdef Prefetcher prefetcher
     cdef Workspace workspace
     cdef Failure failure = NULL
     if plan.points == 0:
@@ -232,23 +233,24 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         last_task = min(first_task + end - begin, plan.block_tasks)
         begin += last_task - first_task
         if last_task == plan.block_tasks:
-            last_task = finish.column_tasks
+            last_task = epilogue.column_tasks
         list_tiles(plan, &block, number)
-        transform_inputs(plan, &block, <const float*>call.operands.data)
+        transform_inputs(plan, &block, <const float*>inputs.x.data)
         area = area_of(plan, number)
         if not plan.streams_weights:
-            expect_areas(&upcoming, plan, call, area, area_of(plan, number + 1))
-            spread(&upcoming, <double>plan.points * block.count * plan.segments * plan.channels * finish.columns)
+            expect_areas(&prefetcher, plan, call, area, area_of(plan, number + 1))
+            spread(&prefetcher, <double>plan.points * block.count * plan.segments * plan.channels * epilogue.columns)
         for task in range(first_task, last_task):
             column = task * plan.columns
-            multiply_points(plan, &block, &floats(&call.operands[1])[column * call.operands[1].shape[1]],
-                            min(plan.columns, finish.columns - column), &upcoming)
-            finish_tiles(plan, call, &block, column, min(plan.columns, finish.columns - column))
+            multiply_points(plan, &block, &floats(&inputs.weights)[column * inputs.weights.shape[1]],
+                            min(plan.columns, epilogue.columns - column), &prefetcher)
+            finish_tiles(plan, call, &block, column, min(plan.columns, epilogue.columns - column))
         column = first_task * plan.columns
         failure = run_epilogue(plan, call, area, &workspace, column,
-                               min(last_task * plan.columns, finish.columns) - column)
+                               min(last_task * plan.columns, epilogue.columns) - column)
     return failure
 
 
-register("winograd.convolve", prepare, run, sizeof(Winograd),
-         "float32:rows float32:dense:3 float32:dense float32:matrix ... -> float32:matrix", ACTIVATION_PARAMETERS, True)
+cdef ConvolutionParameters PARAMETERS
+declare("winograd.convolve", prepare, run, sizeof(Winograd),
+        product_contract(float_rules(), PARAMETERS, takes_addend=True))

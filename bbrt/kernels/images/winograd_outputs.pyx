@@ -15,7 +15,7 @@ from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lane
 from bbrt.kernels.images.winograd_plan cimport LINE, MAX_OUTPUTS, SQUARE, Tile, Tiling, span
 from bbrt.kernels.images.winograd_transforms cimport gain_of, transform_output
 from bbrt.kernels.products.activation cimport activate
-from bbrt.kernels.products.epilogue cimport TASK_COLUMNS, Finish
+from bbrt.kernels.products.epilogue cimport TASK_COLUMNS, Epilogue, ProductInputs
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, start_product
 
 
@@ -101,9 +101,10 @@ cdef inline bint is_trusted(const Sums* sums, const Sizes* sizes, int outputs, b
 
 cdef void sum_directly(Sums* sums, const Winograd* plan, const Call* call, const Block* block, const Tile* tile,
                        Py_ssize_t column, Py_ssize_t columns) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Tiling* tilings = &plan.tilings[0]
-    cdef const float* image = <const float*>call.operands.data + tile.image * plan.direct.windows.image_step
+    cdef const float* image = <const float*>inputs.x.data + tile.image * plan.direct.windows.image_step
     cdef const float** window = block.windows
     cdef Py_ssize_t vertical_tap, horizontal_tap, i, j, y, x
     cdef Product product
@@ -121,7 +122,7 @@ cdef void sum_directly(Sums* sums, const Winograd* plan, const Call* call, const
     product.rows, product.row_count = block.windows, tilings[0].outputs * tilings[1].outputs
     product.segments, product.depth = plan.direct.windows.taps, plan.direct.windows.channels
     product.panel_stride = product.segments * product.depth * PANEL
-    product.panels = <const float*>call.operands[1].data + column // PANEL * product.panel_stride
+    product.panels = <const float*>inputs.weights.data + column // PANEL * product.panel_stride
     product.columns = ceiling_divide(columns, LANES) * LANES
     product.output, product.output_stride = sums.values[0], TASK_COLUMNS
     multiply(&product)
@@ -129,15 +130,16 @@ cdef void sum_directly(Sums* sums, const Winograd* plan, const Call* call, const
 
 cdef inline void write_outputs(const Sums* sums, const Winograd* plan, const Call* call, const Tile* tile,
                                Py_ssize_t column, Py_ssize_t columns, int outputs, bint is_whole) noexcept nogil:
-    cdef const Finish* finish = &plan.direct.finish
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
+    cdef const Epilogue* epilogue = &plan.direct.epilogue
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef Py_ssize_t pixel = (tile.image * axes[0].count + tile.at[0]) * axes[1].count + tile.at[1]
     cdef Py_ssize_t down = plan.tilings[0].spacing * axes[1].count, width = outputs if is_whole else sums.width
     cdef Py_ssize_t step = plan.tilings[1].spacing if plan.along else down
-    cdef Py_ssize_t line, vector, lanes, output_stride = finish.output_stride, addend_stride = finish.addend_stride
+    cdef Py_ssize_t line, vector, lanes, output_stride = epilogue.output_stride, addend_stride = epilogue.addend_stride
     cdef float* output = <float*>call.outputs.data + column
-    cdef const float* addend = <const float*>call.operands[3].data + column
-    cdef const float* bias = <const float*>call.operands[2].data + column
+    cdef const float* addend = <const float*>inputs.addend.data + column
+    cdef const float* bias = <const float*>inputs.bias.data + column
     cdef vf y[LINE]
     cdef int j
     for line in range(sums.lines):
@@ -147,7 +149,7 @@ cdef inline void write_outputs(const Sums* sums, const Winograd* plan, const Cal
                 y[j] = load(&sums.values[line * outputs + j][vector * LANES]) + load(bias + vector * LANES)
                 if addend_stride >= 0 and j < width:
                     y[j] += load_lanes(addend + (pixel + j * step) * addend_stride + vector * LANES, lanes)
-            activate(y, outputs, &finish.activation)
+            activate(y, outputs, &epilogue.activation)
             for j in range(outputs):
                 if j < width:
                     store_lanes(output + (pixel + j * step) * output_stride + vector * LANES, y[j], lanes)

@@ -1,6 +1,6 @@
 """How Winograd convolution cuts its output into tiles and blocks, and whether that beats the direct kernel."""
 from bbrt.kernels.images.convolution cimport Convolution, prepare_windows
-from bbrt.kernels.products.epilogue cimport Finish, floats_variant, has_few_columns
+from bbrt.kernels.products.epilogue cimport Epilogue, ProductInputs, has_few_columns, multiply_floats
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide
 from bbrt.kernels.base.simd cimport LANES
 from bbrt.kernels.products.tile cimport PANEL
@@ -10,11 +10,11 @@ from bbrt.kernels.images.windows cimport Axis
 
 cdef enum:
     MIN_TILES = 128        # in a block, if there are that many: each block transforms all the weights
-    MAX_TILES = 192
+    MAX_TILES = 192        # a block's tiles are listed on the stack
     BLOCK_FLOATS = 131072  # of a block's transformed inputs and products: half of a second-level cache
-    CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time
-    SQUARE = 36
-    LINE = 8
+    CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time: 20 KB, for the first-level cache
+    SQUARE = 36  # points of a 6 x 6 tile
+    LINE = 8     # and of one along a line
     MAX_OUTPUTS = 16  # of a tile
 
 cdef struct Tiling:  # of one axis. A unit is `spacing` interleaved tiles of `outputs` outputs each.
@@ -101,18 +101,19 @@ cdef inline Py_ssize_t choose_blocks(Winograd* plan, Py_ssize_t bands, Py_ssize_
 
 
 cdef inline Failure prepare(Call* call) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef Winograd* plan = <Winograd*>call.plan
-    cdef Failure failure = prepare_windows(call, floats_variant(), 0)
-    cdef const Finish* finish = &plan.direct.finish
+    cdef Failure failure = prepare_windows(call, multiply_floats)
+    cdef const Epilogue* epilogue = &plan.direct.epilogue
     cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth
     cdef double operations
-    if failure != NULL or call.operands.rank > 4 or call.flops == 0 or not choose_tiling(plan):
+    if failure != NULL or inputs.x.rank > 4 or call.flops == 0 or not choose_tiling(plan):
         plan.points = 0
         return failure
     plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
-    plan.columns = ceiling_divide(finish.columns, finish.column_tasks * PANEL) * PANEL
+    plan.columns = ceiling_divide(epilogue.columns, epilogue.column_tasks * PANEL) * PANEL
     plan.chunk = even_share(plan.direct.windows.channels, CHUNK_FLOATS // plan.columns)
-    depth, vectors = plan.segments * plan.channels, ceiling_divide(finish.columns, LANES)
+    depth, vectors = plan.segments * plan.channels, ceiling_divide(epilogue.columns, LANES)
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
     bands = plan.direct.windows.images * plan.tilings[0].units
     units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), <Py_ssize_t>MIN_TILES)
@@ -122,16 +123,16 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     tiles = bands * plan.tilings[1].units * unit_tiles
     operations = plan.points * (<double>depth * vectors * (tiles + (13 if plan.points == SQUARE else 8) * blocks)
                                 + 5.0 * tiles * (depth // LANES + vectors))
-    if operations * 1.2 > call.flops / 2 / finish.columns * vectors:
+    if operations * 1.2 > call.flops / 2 / epilogue.columns * vectors:
         plan.points = 0
         return NULL
-    if blocks % call.threads and has_few_columns(finish, call):
+    if blocks % call.threads and has_few_columns(epilogue, call):
         blocks = ceiling_divide(blocks, call.threads) * call.threads
         units = ceiling_divide(bands * plan.tilings[1].units, blocks)
         if bands >= blocks:
             units = ceiling_divide(bands, blocks) * plan.tilings[1].units
         blocks = choose_blocks(plan, bands, min(units, plan.block[0] * plan.block[1]))
-    plan.block_tasks = 1 if blocks % call.threads == 0 and blocks < 4 * call.threads else finish.column_tasks
+    plan.block_tasks = 1 if blocks % call.threads == 0 and blocks < 4 * call.threads else epilogue.column_tasks
     tiles = plan.block[0] * plan.block[1] * unit_tiles
     # An odd number of cache lines between points spreads them over the cache's sets.
     plan.input_stride = (ceiling_divide(tiles * depth, 16) | 1) * 16
@@ -139,7 +140,7 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     call.scratch_bytes = sizeof(float) * (plan.points * (plan.input_stride + plan.product_stride)
                                           + LINE * filter_stride(plan) + plan.channels)
     call.scratch_bytes += sizeof(float*) * plan.direct.windows.taps * MAX_OUTPUTS
-    plan.streams_weights = plan.segments == 1 and call.operands[1].size * 4 >= STREAMED_BYTES
+    plan.streams_weights = plan.segments == 1 and inputs.weights.size * 4 >= STREAMED_BYTES
     call.tasks = blocks * plan.block_tasks
     return NULL
 

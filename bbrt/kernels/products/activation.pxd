@@ -3,15 +3,17 @@
 y = clamp(curve(sum) * scale + shift, low, high). Without a curve, only the clamp applies.
 """
 from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
 
 from bbrt.chain_functions cimport Function
-from bbrt.kernels.base.kernel cimport Call, real_parameter
 from bbrt.kernels.base.maths cimport hard_swish, leaky_relu
 from bbrt.kernels.base.simd cimport clamp, splat, vf
 
 
-cdef enum:
-    ACTIVATION_PARAMETERS = 6  # low, high, curve, slope, scale, shift
+cdef struct ActivationParameters:
+    double low, high
+    int64_t curve
+    double slope, scale, shift
 
 cdef struct Activation:
     float low
@@ -23,10 +25,10 @@ cdef struct Activation:
     float shift
 
 
-cdef inline Activation read_activation(const Call* call) noexcept nogil:
-    cdef float low = <float>real_parameter(call, 0), high = <float>real_parameter(call, 1)
-    return Activation(low, high, low != -INFINITY or high != INFINITY, <int>call.parameters[2],
-                      <float>real_parameter(call, 3), <float>real_parameter(call, 4), <float>real_parameter(call, 5))
+cdef inline Activation read_activation(const ActivationParameters* given) noexcept nogil:
+    cdef float low = <float>given.low, high = <float>given.high
+    return Activation(low, high, low != -INFINITY or high != INFINITY, <int>given.curve, <float>given.slope,
+                      <float>given.scale, <float>given.shift)
 
 
 cdef inline void activate(vf* sums, int count, const Activation* activation) noexcept nogil:

@@ -6,12 +6,12 @@ zero points, a line of float32 offsets: a weight is integer * scale + offset. Ea
 
 A few rows decode the weights in registers. More rows share chunks that are decoded for the float32 tile.
 """
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, activate
+from bbrt._kernels cimport declare
+from bbrt.kernels.products.activation cimport ActivationParameters, activate
 from bbrt.kernels.products.dense cimport Dense, prepare_rows, run
-from bbrt.kernels.products.epilogue cimport MAX_BLOCK_ROWS, Variant
+from bbrt.kernels.products.epilogue cimport MAX_BLOCK_ROWS, ProductInputs, product_contract, product_rules
 from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, last_size, mismatch
 from bbrt.kernels.base.small_types cimport load_float16, centred_field
 from bbrt.kernels.base.simd cimport (
@@ -21,18 +21,19 @@ from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, Product, multiply
 
 
 cdef enum:
-    FEW_ROWS = 4
-    VECTORS = 4
+    FEW_ROWS = 4  # that share each decoded vector of weights
+    VECTORS = 4   # of independent sums for each row, which hide a multiply-add's latency
     MAX_DIRECT_ROWS = 2 * FEW_ROWS  # decoding twice in registers still beats a trip through memory
     CHUNK_FLOATS = 6144  # 24 KB of decoded weights stay in the first-level cache
     # As wide as the tile and no wider, since each further chunk along the depth loads and stores the sums again.
     CHUNK_COLUMNS = PANEL * (1 + 3 * (LANES // PANEL))
     CHUNK_STEPS = CHUNK_FLOATS // CHUNK_COLUMNS  # a multiple of the steps in any line
-    AHEAD = 16 * PANEL  # words
+    AHEAD = 16 * PANEL  # words: sixteen cache lines, as for a lone float32 tile
 
-cdef enum:  # its own parameters
-    BITS = ACTIVATION_PARAMETERS  # of a weight
-    HEADER = BITS + 1             # lines before a block's weights
+cdef struct Parameters:
+    ActivationParameters activation
+    int64_t bits    # of a weight
+    int64_t header  # lines before a block's weights
 
 cdef struct Weights:
     const float* panels
@@ -223,17 +224,19 @@ cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ss
         chunk.bias, chunk.addend, chunk.addend_stride = NULL, chunk.output, chunk.output_stride
 
 
-cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
-    cdef const Operand* packed = &call.operands[1]
-    cdef int bits = call.parameters[BITS], group
+cdef void multiply_quantized(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Operand* packed = &inputs.weights
+    cdef int bits = parameters.bits, group
     cdef Py_ssize_t index
     cdef Weights weights
-    weights.header = call.parameters[HEADER]
+    weights.header = parameters.header
     weights.block_steps = (packed.shape[2] - weights.header) * (32 // bits)
     weights.block_stride = packed.shape[2] * PANEL
     weights.panel_stride = packed.shape[1] * weights.block_stride
     weights.panels = <const float*>packed.data + first_column // PANEL * weights.panel_stride
-    if (<Dense*>call.plan).finish.rows > MAX_DIRECT_ROWS and product.depth:
+    if (<Dense*>call.plan).epilogue.rows > MAX_DIRECT_ROWS and product.depth:
         for index in range(ceiling_divide(product.columns, CHUNK_COLUMNS)):
             multiply_by_chunks(product, &weights, index * CHUNK_COLUMNS, bits)
         return
@@ -243,16 +246,19 @@ cdef void multiply_compressed(Product* product, const Call* call, Py_ssize_t fir
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
-    cdef const Operand* weights = &call.operands[1]
-    cdef Py_ssize_t bits = call.parameters[BITS], header = call.parameters[HEADER], block_steps
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
+    cdef const Operand* weights = &inputs.weights
+    cdef Py_ssize_t bits = parameters.bits, header = parameters.header, block_steps
     if not (bits == 16 and header == 0 or bits in (2, 4, 8) and header in (1, 2)) or weights.shape[2] <= header:
         return mismatch()
     block_steps = (weights.shape[2] - header) * (32 // bits)
     if (weights.shape[0] != ceiling_divide(last_size(call.outputs), PANEL) or weights.shape[3] != PANEL
-            or weights.shape[1] != ceiling_divide(last_size(call.operands), block_steps)):
+            or weights.shape[1] != ceiling_divide(last_size(&inputs.x), block_steps)):
         return mismatch()
-    return prepare_rows(call, Variant(multiply_compressed, 0, 2))
+    return prepare_rows(call, &parameters.activation, multiply_quantized)
 
 
-register("block_quantized.product", prepare, run, sizeof(Dense),
-         "float32:rows uint32:dense:4 float32:dense float32:matrix ... -> float32:matrix", HEADER + 1, True)
+cdef Parameters PARAMETERS
+declare("block_quantized.product", prepare, run, sizeof(Dense),
+        product_contract(product_rules("float32:rows", "uint32:dense:4"), PARAMETERS, takes_addend=True))

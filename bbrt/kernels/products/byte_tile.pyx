@@ -4,6 +4,10 @@ from bbrt.kernels.products.tile cimport Chunk, Product
 from bbrt.kernels.products.tiling cimport BYTES, SMALL_BYTES, tiles_of_any_size
 
 
+cpdef enum:
+    SMALL_WEIGHT = 64  # two products of weights up to this size with unsigned bytes fit in 16 bits
+
+
 cdef void run_bytes(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
     tiles_of_any_size(product, chunk, count, rows, BYTES)
 
@@ -13,7 +17,7 @@ cdef void run_small_bytes(const Product* product, Chunk* chunk, Py_ssize_t count
 
 
 cdef RunTiles byte_tile(bint small_weights) noexcept nogil:
-    """With weights from -64 to 64, two products fit in 16 bits, and AVX2 has a shorter step that is still exact."""
+    """With no weight larger than SMALL_WEIGHT, AVX2 has a shorter step that is still exact."""
     if HAS_SMALL_BYTES and small_weights:
         return run_small_bytes
     return run_bytes

@@ -1,38 +1,38 @@
-"""What the kernels on the tile share: how they divide their work, and how they finish a block of the output.
+"""What the kernels on the tile share: their inputs, how they divide their work, and what follows each block's sums.
 
-Their operands are (x, weights, bias, addend, chain inputs...) -> y, and their parameters are (the activation's...,
-their own..., chain steps...). An addend of rank 0 stands for none. A variant for other weights than float32 may add its
-own inputs and parameters, just before the chain's.
+That is the epilogue: an addend and an activation while the sums are in registers, and then a chain.
 """
-from bbrt.kernels.products.activation cimport ACTIVATION_PARAMETERS, Activation, read_activation
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain_on_block
+from bbrt._kernels cimport Contract, rule
+from bbrt.kernels.products.activation cimport Activation, ActivationParameters, read_activation
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain_on_block
 from bbrt.kernels.base.kernel cimport (
     Call, Failure, Operand, ceiling_divide, floats, last_size, mismatch, row_stride_of, same_shape,
 )
 from bbrt.kernels.products.tile cimport PANEL, TILE_ROWS, Product, multiply
-from bbrt.kernels.base.prefetch cimport MAX_REGIONS, STREAMED_BYTES, Upcoming, expect, forget, spread
+from bbrt.kernels.base.prefetch cimport MAX_REGIONS, STREAMED_BYTES, Prefetcher, expect, forget, spread
 
 
 cdef enum:
     BLOCK_FLOATS = 65536  # of a block's rows, which are read again for each panel: half of a small L2 cache
-    MAX_BLOCK_ROWS = 192
-    TASK_COLUMNS = 4 * PANEL
+    MIN_BLOCK_ROWS = 48   # eight of the tallest tiles, which share the fetching of each chunk of weights
+    MAX_BLOCK_ROWS = 192  # more would hardly save reading weights, and the table of rows is on the stack
+    TASK_COLUMNS = 4 * PANEL  # whole tiles of four vectors on every instruction set
     MAX_STREAMED_COLUMNS = 512  # a wider block of the output would push the current one out of the cache
 
 # Computes a product that is aimed at the output from `column` on.
 ctypedef void (*Multiply)(Product* product, const Call* call, Py_ssize_t column) noexcept nogil
 ctypedef void (*FindRows)(Product* product, const Call* call, Py_ssize_t first_row) noexcept nogil
 
-cdef struct Variant:
-    Multiply multiply
-    int inputs
-    int parameters
+cdef struct ProductInputs:  # a kernel with more inputs starts its own struct with this one
+    Operand x, weights
+    Operand bias    # padded to whole panels
+    Operand addend  # of rank 0 for none
 
 cdef struct Stream:  # an operand that is shaped like the output, and too large to stay in the cache
-    int operand
+    const Operand* operand
     Py_ssize_t stride
 
-cdef struct Finish:
+cdef struct Epilogue:
     Multiply multiply
     Py_ssize_t rows
     Py_ssize_t columns
@@ -48,100 +48,124 @@ cdef struct Finish:
     Chain chain
 
 
+cdef inline list product_rules(const char* x, const char* weights):
+    cdef ProductInputs inputs
+    return [rule(inputs.x, x), rule(inputs.weights, weights), rule(inputs.bias, "float32:dense"),
+            rule(inputs.addend, "float32:matrix")]
+
+
+cdef inline list float_rules():
+    return product_rules("float32:rows", "float32:dense:3")
+
+
+cdef inline Contract product_contract(list rules, dict parameters, bint takes_addend):
+    return Contract(inputs=rules, outputs="float32:matrix", parameters=parameters, takes_epilogue=True,
+                    takes_addend=takes_addend, overwrites=["addend"])
+
+
 cdef inline void multiply_floats(Product* product, const Call* call, Py_ssize_t column) noexcept nogil:
     multiply(product)
 
 
-cdef inline Variant floats_variant() noexcept nogil:
-    return Variant(multiply_floats, 0, 0)
-
-
-cdef inline bint has_few_columns(const Finish* finish, const Call* call) noexcept nogil:
+cdef inline bint has_few_columns(const Epilogue* epilogue, const Call* call) noexcept nogil:
     """Whether threads must divide the rows among them to have equal work."""
-    return finish.columns < call.threads * TASK_COLUMNS
+    return epilogue.columns < call.threads * TASK_COLUMNS
 
 
-cdef inline void find_streams(Finish* finish, const Call* call) noexcept nogil:
-    cdef const Operand* operand = call.operands
+cdef inline void add_stream(Epilogue* epilogue, const Operand* operand, const Operand* output) noexcept nogil:
+    if (epilogue.stream_count < MAX_REGIONS - 1 and operand.itemsize == 4 and same_shape(operand, output)
+            and row_stride_of(operand) >= epilogue.columns):
+        epilogue.streams[epilogue.stream_count] = Stream(operand, row_stride_of(operand))
+        epilogue.stream_count += 1
+
+
+cdef inline void find_streams(Epilogue* epilogue, const Call* call) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef int index
-    finish.stream_count = finish.input_pace = finish.input_lead = 0
-    if operand.size * 4 >= STREAMED_BYTES and operand.span < 2 * operand.size:
-        finish.input_pace = operand.span // max(finish.rows, 1)
-    for index in range(3, call.input_count + 1 if call.outputs.size * 4 >= STREAMED_BYTES else 0):
-        operand = &call.operands[index]
-        if (finish.stream_count < MAX_REGIONS - 1 and operand.itemsize == 4 and same_shape(operand, call.outputs)
-                and row_stride_of(operand) >= finish.columns):
-            finish.streams[finish.stream_count] = Stream(index, row_stride_of(operand))
-            finish.stream_count += 1
+    epilogue.stream_count = epilogue.input_pace = epilogue.input_lead = 0
+    if inputs.x.size * 4 >= STREAMED_BYTES and inputs.x.span < 2 * inputs.x.size:
+        epilogue.input_pace = inputs.x.span // max(epilogue.rows, 1)
+    if call.outputs.size * 4 >= STREAMED_BYTES:
+        add_stream(epilogue, &inputs.addend, call.outputs)
+        for index in range(call.outputs - call.chain_inputs):
+            add_stream(epilogue, &call.chain_inputs[index], call.outputs)
+        add_stream(epilogue, call.outputs, call.outputs)
 
 
-cdef inline Failure prepare_finish(Finish* finish, Call* call, Variant variant, int own_parameters,
-                                   Py_ssize_t row_floats) noexcept nogil:
+cdef inline Py_ssize_t count_blocks(const Epilogue* epilogue, const Call* call, Py_ssize_t row_floats) noexcept nogil:
+    """Each block reads all the weights, so a rest of less than a third of a block is shared out among the others."""
+    cdef Py_ssize_t fitting = BLOCK_FLOATS // max(row_floats, 1)
+    cdef Py_ssize_t rows = min(max(fitting, <Py_ssize_t>MIN_BLOCK_ROWS), <Py_ssize_t>MAX_BLOCK_ROWS)
+    cdef Py_ssize_t blocks = max(1, (epilogue.rows + rows * 2 // 3) // rows)
+    if has_few_columns(epilogue, call) and epilogue.rows >= 2 * TILE_ROWS * call.threads:
+        return ceiling_divide(blocks, call.threads) * call.threads
+    return blocks
+
+
+cdef inline Failure prepare_epilogue(Epilogue* epilogue, Call* call, const ActivationParameters* activation,
+                                     Multiply function, Py_ssize_t row_floats) noexcept nogil:
     """`row_floats` is how much new input each row of the output reads."""
-    cdef const Operand* addend = &call.operands[3]
+    cdef const Operand* addend = &(<ProductInputs*>call.operands).addend
     cdef Py_ssize_t blocks
-    finish.multiply, finish.activation = variant.multiply, read_activation(call)
-    finish.columns = last_size(call.outputs)
-    finish.rows = call.outputs.size // max(finish.columns, 1)
-    finish.output_stride = row_stride_of(call.outputs)
-    finish.addend_stride = row_stride_of(addend) if addend.rank else -1
+    epilogue.multiply, epilogue.activation = function, read_activation(activation)
+    epilogue.columns = last_size(call.outputs)
+    epilogue.rows = call.outputs.size // max(epilogue.columns, 1)
+    epilogue.output_stride = row_stride_of(call.outputs)
+    epilogue.addend_stride = row_stride_of(addend) if addend.rank else -1
     if addend.rank and not same_shape(addend, call.outputs):
         return mismatch()
-    finish.block_rows = min(max(BLOCK_FLOATS // max(row_floats, 1), 8 * 6), <Py_ssize_t>MAX_BLOCK_ROWS)
-    blocks = max(1, (finish.rows + finish.block_rows * 2 // 3) // finish.block_rows)
-    finish.column_tasks = ceiling_divide(finish.columns, TASK_COLUMNS)
-    if has_few_columns(finish, call) and finish.rows >= 2 * TILE_ROWS * call.threads:
-        blocks = ceiling_divide(blocks, call.threads) * call.threads
-    finish.block_rows = max(1, ceiling_divide(finish.rows, blocks * TILE_ROWS)) * TILE_ROWS
-    find_streams(finish, call)
-    call.tasks = ceiling_divide(finish.rows, finish.block_rows) * finish.column_tasks
-    return prepare_chain(&finish.chain, call, 4 + variant.inputs,
-                         ACTIVATION_PARAMETERS + own_parameters + variant.parameters)
+    blocks = count_blocks(epilogue, call, row_floats)
+    epilogue.block_rows = max(1, ceiling_divide(epilogue.rows, blocks * TILE_ROWS)) * TILE_ROWS
+    epilogue.column_tasks = ceiling_divide(epilogue.columns, TASK_COLUMNS)
+    find_streams(epilogue, call)
+    call.tasks = ceiling_divide(epilogue.rows, epilogue.block_rows) * epilogue.column_tasks
+    return plan_chain(&epilogue.chain, call)
 
 
-cdef inline void expect_rows(Upcoming* upcoming, const Finish* finish, const Call* call, Py_ssize_t row,
+cdef inline void expect_rows(Prefetcher* prefetcher, const Epilogue* epilogue, const Call* call, Py_ssize_t row,
                              Py_ssize_t rows) noexcept nogil:
     """All that some whole rows of the output read and write, but for the weights."""
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Stream* stream
     cdef int index
-    forget(upcoming)
-    for index in range(finish.stream_count):
-        stream = &finish.streams[index]
-        expect(upcoming, <float*>call.operands[stream.operand].data + row * stream.stride, finish.columns,
-               stream.stride, rows)
-    expect(upcoming, <float*>call.operands.data + row * finish.input_pace + finish.input_lead, rows * finish.input_pace,
-           0, 1)
+    forget(prefetcher)
+    for index in range(epilogue.stream_count):
+        stream = &epilogue.streams[index]
+        expect(prefetcher, <float*>stream.operand.data + row * stream.stride, epilogue.columns, stream.stride, rows)
+    expect(prefetcher, <float*>inputs.x.data + row * epilogue.input_pace + epilogue.input_lead,
+           rows * epilogue.input_pace, 0, 1)
 
 
-cdef inline Failure run_blocks(const Finish* finish, const Call* call, Product* product, FindRows find_rows,
+cdef inline Failure run_blocks(const Epilogue* epilogue, const Call* call, Product* product, FindRows find_rows,
                                Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
-    """Runs tasks. `product` comes with its depth, its first panel, and room for `find_rows` to write its rows."""
+    """Runs tasks. `product` comes with its depth, its first panel, and a table for `find_rows` to fill."""
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const float* panels = product.panels
     cdef Py_ssize_t row, task, tasks, column
     cdef Workspace workspace
-    cdef Upcoming upcoming
-    cdef bint is_streamed = (finish.stream_count or finish.input_pace) and finish.columns <= MAX_STREAMED_COLUMNS
+    cdef Prefetcher prefetcher
+    cdef bint is_streamed = (epilogue.stream_count or epilogue.input_pace) and epilogue.columns <= MAX_STREAMED_COLUMNS
     cdef Failure failure = NULL
     clear(&workspace)
-    product.output_stride, product.addend_stride = finish.output_stride, finish.addend_stride
-    product.activation = &finish.activation if finish.activation.curve or finish.activation.clamps else NULL
+    product.output_stride, product.addend_stride = epilogue.output_stride, epilogue.addend_stride
+    product.activation = &epilogue.activation if epilogue.activation.curve or epilogue.activation.clamps else NULL
     while begin < end and failure == NULL:
-        row, task = begin // finish.column_tasks * finish.block_rows, begin % finish.column_tasks
-        tasks, column = min(end - begin, finish.column_tasks - task), task * TASK_COLUMNS
-        product.row_count = min(finish.block_rows, finish.rows - row)
-        product.columns = min(tasks * TASK_COLUMNS, finish.columns - column)
+        row, task = begin // epilogue.column_tasks * epilogue.block_rows, begin % epilogue.column_tasks
+        tasks, column = min(end - begin, epilogue.column_tasks - task), task * TASK_COLUMNS
+        product.row_count = min(epilogue.block_rows, epilogue.rows - row)
+        product.columns = min(tasks * TASK_COLUMNS, epilogue.columns - column)
         product.panels = panels + column // PANEL * product.panel_stride
-        product.bias = &floats(&call.operands[2])[column]
-        product.output = &floats(call.outputs)[row * finish.output_stride + column]
-        if finish.addend_stride >= 0:
-            product.addend = &floats(&call.operands[3])[row * finish.addend_stride + column]
-        product.upcoming = NULL
+        product.bias = &floats(&inputs.bias)[column]
+        product.output = &floats(call.outputs)[row * epilogue.output_stride + column]
+        if epilogue.addend_stride >= 0:
+            product.addend = &floats(&inputs.addend)[row * epilogue.addend_stride + column]
+        product.prefetcher = NULL
         if is_streamed and begin + tasks < end:
-            expect_rows(&upcoming, finish, call, row + finish.block_rows, finish.block_rows)
-            spread(&upcoming, <double>product.row_count * product.columns * product.segments * product.depth)
-            product.upcoming = &upcoming
+            expect_rows(&prefetcher, epilogue, call, row + epilogue.block_rows, epilogue.block_rows)
+            spread(&prefetcher, <double>product.row_count * product.columns * product.segments * product.depth)
+            product.prefetcher = &prefetcher
         find_rows(product, call, row)
-        finish.multiply(product, call, column)
-        failure = run_chain_on_block(&finish.chain, call, &workspace, row, product.row_count, column, product.columns)
+        epilogue.multiply(product, call, column)
+        failure = run_chain_on_block(&epilogue.chain, call, &workspace, row, product.row_count, column, product.columns)
         begin += tasks
     return failure

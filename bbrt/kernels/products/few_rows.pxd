@@ -1,5 +1,5 @@
 cdef enum:
-    THIN_ROWS = 4  # with more rows than this, packing the matrix for the tile repays its cost
+    FEW_ROWS = 4  # with more rows than this, packing the matrix for the tile repays its cost
 
 cdef struct Matrix:
     const float* data

@@ -5,7 +5,7 @@ from bbrt.kernels.base.simd cimport (
 
 
 cdef enum:
-    VECTORS = 4
+    VECTORS = 4  # of independent sums for each row, which hide a multiply-add's latency
     ROWS_AT_ONCE = ACCUMULATORS // 6  # 4 or 2, which leaves registers for the operands
 
 
@@ -86,7 +86,7 @@ cdef inline void combine(float* output, Py_ssize_t output_stride, const float** 
                          Py_ssize_t column, bint accumulates, int row_count, int vectors,
                          Py_ssize_t lanes) noexcept nogil:
     """Weighted sums of the matrix's rows, over `vectors` vectors of `lanes` columns each."""
-    cdef vf sums[THIN_ROWS][VECTORS]
+    cdef vf sums[FEW_ROWS][VECTORS]
     cdef vf x
     cdef const float* source = matrix.data + column
     cdef Py_ssize_t step, stride = matrix.depth_stride

@@ -3,9 +3,9 @@ from libc.math cimport nearbyintf
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
 
-from bbrt._kernels cimport register
+from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.base.kernel cimport (
-    INT8, Call, Failure, borrow, ceiling_divide, floats, last_size, mismatch, row_stride_of,
+    INT8, Call, Failure, Operand, borrow, ceiling_divide, floats, last_size, mismatch, row_stride_of,
 )
 from bbrt.kernels.base.small_types cimport store_bfloat16, store_bytes
 from bbrt.kernels.base.simd cimport (
@@ -14,12 +14,18 @@ from bbrt.kernels.base.simd cimport (
 
 
 cdef enum:
-    TASK_WORDS = 4096
+    TASK_WORDS = 4096  # a few microseconds of work, which repays finding where a task starts
 
 cdef enum Packing:
     QUANTIZE
     BFLOATS
     BYTES
+
+cdef struct QuantizeInputs:
+    Operand x, scale, zero
+
+cdef struct Range:
+    Operand scale, zero
 
 cdef struct Rows:  # rows that need no padding and lie end to end count as one
     Py_ssize_t length
@@ -110,9 +116,10 @@ cdef Failure prepare_bfloats(Call* call) noexcept nogil:
 
 cdef inline void read_levels(Levels* levels, const Call* call) noexcept nogil:
     """From a scale and a zero point. Words hold unsigned bytes."""
+    cdef const QuantizeInputs* inputs = <QuantizeInputs*>call.operands
     cdef float lowest = -128 if call.outputs.type == INT8 else 0
-    cdef float zero = min(max(floats(&call.operands[2])[0], lowest), lowest + 255)
-    levels[0] = Levels(splat(floats(&call.operands[1])[0]), splat(lowest - zero), splat(lowest + 255 - zero),
+    cdef float zero = min(max(floats(&inputs.zero)[0], lowest), lowest + 255)
+    levels[0] = Levels(splat(floats(&inputs.scale)[0]), splat(lowest - zero), splat(lowest + 255 - zero),
                        splat_integer(<int>zero))
 
 
@@ -123,13 +130,15 @@ cdef Failure run_quantize(Call* call, Py_ssize_t begin, Py_ssize_t end, char* sc
 
 
 cdef Failure prepare_elements(Call* call) noexcept nogil:
+    cdef const QuantizeInputs* inputs = <QuantizeInputs*>call.operands
     call.tasks = ceiling_divide(call.outputs.size, 4 * TASK_WORDS)
-    return NULL if call.outputs.size == call.operands.size else mismatch()
+    return NULL if call.outputs.size == inputs.x.size else mismatch()
 
 
 cdef Failure run_elements(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     """Quantises to a plain tensor of bytes, whose last word may be short."""
-    cdef const float* x = <const float*>call.operands.data
+    cdef const QuantizeInputs* inputs = <QuantizeInputs*>call.operands
+    cdef const float* x = <const float*>inputs.x.data
     cdef Py_ssize_t first = begin * 4 * TASK_WORDS, stop = min(end * 4 * TASK_WORDS, call.outputs.size)
     cdef Py_ssize_t whole = stop - stop % 4
     cdef uint32_t last = 0
@@ -156,6 +165,7 @@ cdef Failure prepare_range(Call* call) noexcept nogil:
 
 cdef Failure run_range(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     """The scale and zero point that spread 0 and every element over 0 to 255. NaNs are passed over."""
+    cdef const Range* outputs = <Range*>call.outputs
     cdef const float* x = <const float*>call.operands.data
     cdef Py_ssize_t count = call.operands.size
     cdef vf low[4]
@@ -177,15 +187,21 @@ cdef Failure run_range(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scrat
     below = maximum_lane(splat(0) - smaller(smaller(low[0], low[1]), smaller(low[2], low[3])))
     above = maximum_lane(larger(larger(high[0], high[1]), larger(high[2], high[3])))
     scale = (above + below) / <float>255 if above + below > 0 else <float>1
-    floats(&call.outputs[0])[0] = scale
-    floats(&call.outputs[1])[0] = nearbyintf(min(below / scale, <float>255))
+    floats(&outputs.scale)[0] = scale
+    floats(&outputs.zero)[0] = nearbyintf(min(below / scale, <float>255))
     return NULL
 
 
-register("low_precision_rows.quantize", prepare_bytes, run_quantize, sizeof(Rows),
-         "float32:matrix float32:dense:0 float32:dense:0 -> uint32:dense")
-register("low_precision_rows.quantize_elements", prepare_elements, run_elements, 0,
-         "float32:dense float32:dense:0 float32:dense:0 -> uint8|int8:dense")
-register("low_precision_rows.bytes", prepare_bytes, run_bytes, sizeof(Rows), "uint8|int8:matrix -> uint32:dense")
-register("low_precision_rows.bfloats", prepare_bfloats, run_bfloats, sizeof(Rows), "float32:matrix -> uint32:dense")
-register("low_precision_rows.range", prepare_range, run_range, 0, "float32:dense -> float32:dense:0 float32:dense:0")
+cdef QuantizeInputs INPUTS
+cdef Range RANGE
+cdef list LEVELS = [rule(INPUTS.scale, "float32:dense:0"), rule(INPUTS.zero, "float32:dense:0")]
+declare("low_precision_rows.quantize", prepare_bytes, run_quantize, sizeof(Rows),
+        Contract(inputs=[rule(INPUTS.x, "float32:matrix"), *LEVELS], outputs="uint32:dense"))
+declare("low_precision_rows.quantize_elements", prepare_elements, run_elements, 0,
+        Contract(inputs=[rule(INPUTS.x, "float32:dense"), *LEVELS], outputs="uint8|int8:dense"))
+declare("low_precision_rows.bytes", prepare_bytes, run_bytes, sizeof(Rows),
+        Contract(inputs="uint8|int8:matrix", outputs="uint32:dense"))
+declare("low_precision_rows.bfloats", prepare_bfloats, run_bfloats, sizeof(Rows),
+        Contract(inputs="float32:matrix", outputs="uint32:dense"))
+declare("low_precision_rows.range", prepare_range, run_range, 0, Contract(
+    inputs="float32:dense", outputs=[rule(RANGE.scale, "float32:dense:0"), rule(RANGE.zero, "float32:dense:0")]))

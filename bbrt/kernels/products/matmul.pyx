@@ -5,14 +5,14 @@ The route depends on the type, the sizes and the strides, never on the thread co
 cimport numpy as cnp
 from libc.stdint cimport uint32_t, uint64_t
 
-from bbrt._kernels cimport plan_nest, register
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain_on_block
+from bbrt._kernels cimport Contract, declare, plan_nest, rule
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain_on_block
 from bbrt.kernels.base.kernel cimport (
     FLOAT32, FLOAT64, INT32, MAX_NESTED, MAX_RANK, Call, Failure, Nest, Operand, advance, borrow, ceiling_divide, fail,
     locate, mismatch,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
-from bbrt.kernels.products.few_rows cimport THIN_ROWS, Matrix, multiply_in_place
+from bbrt.kernels.products.few_rows cimport FEW_ROWS, Matrix, multiply_in_place
 from bbrt.kernels.products.fork_gate cimport enter_gate, leave_gate, open_gate
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, pack_panels, start_product
 
@@ -24,18 +24,22 @@ open_gate()
 
 cdef enum Route:
     LOOPS  # integers, and products too small to repay any call
-    THIN   # a few rows, with the other operand read in place
+    FEW    # a few rows, with the other operand read in place
     BLAS
     TILE
 
 cdef enum:
-    TINY = 32          # multiply-adds
-    BLAS_SIDE = 64     # beyond a cube of this side, OpenBLAS starts threads of its own
-    BLOCK_SIDE = 240   # for the tile: a block of each operand and of the output fit the second-level cache together
-    THIN_COLUMNS = 512
-    THIN_DEPTH = 32    # rows of a matrix that are read side by side: few enough for the hardware to prefetch them all
-    DOT_DEPTH = 4096
-    ENOUGH_TASKS = 4
+    TINY = 32         # multiply-adds: fewer than setting up another route would cost
+    BLAS_SIDE = 64    # beyond a cube of this side, OpenBLAS starts threads of its own
+    BLOCK_SIDE = 240  # for the tile: a block of each operand and of the output fit the second-level cache together
+    # With few rows, the other operand streams past once:
+    STREAMED_COLUMNS = 512  # the sums of so many stay in the first-level cache
+    STREAMED_DEPTH = 32     # its rows that are read side by side: few enough for the hardware to prefetch them all
+    DOT_DEPTH = 4096        # a row of this length stays in the first-level cache for all its dot products
+    ENOUGH_TASKS = 4  # with fewer, columns are cut finer, so that threads have something to share
+
+cdef struct Inputs:
+    Operand a, b
 
 cdef struct View:
     char* data
@@ -162,7 +166,7 @@ cdef void multiply_by_blas(const Block* block, Py_ssize_t block_depth, int items
 
 
 cdef void multiply_floats(const Plan* plan, const Block* block, float* scratch) noexcept nogil:
-    """The thin and tile routes. They need contiguous rows in `a` and `y`, so others pass through the scratch."""
+    """The FEW and TILE routes. They need contiguous rows in `a` and `y`, so others pass through the scratch."""
     cdef const float* rows[BLOCK_SIDE]
     cdef float* panels = scratch
     cdef float* copied_rows = panels + (plan.block_depth * plan.block_columns if plan.route == TILE else 0)
@@ -184,7 +188,7 @@ cdef void multiply_floats(const Plan* plan, const Block* block, float* scratch) 
             a, a_stride = copied_rows, b.depth
         for row in range(block.rows):
             rows[row] = a + row * a_stride
-        if plan.route == THIN:
+        if plan.route == FEW:
             multiply_in_place(product.output, product.output_stride, rows, block.rows, &b, done > 0)
         else:
             pack_panels(panels, b.data, b.depth, b.columns, b.depth_stride, b.column_stride)
@@ -207,14 +211,15 @@ cdef View view_of(const Operand* operand, bint transposed) noexcept nogil:
 
 
 cdef void orient(Plan* plan, const Call* call, bint transposed) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef int last = call.outputs.rank - 1
     plan.transposed = transposed
-    plan.whole.a = view_of(&call.operands[transposed], transposed)
-    plan.whole.b = view_of(&call.operands[1 - transposed], transposed)
+    plan.whole.a = view_of(&inputs.b if transposed else &inputs.a, transposed)
+    plan.whole.b = view_of(&inputs.a if transposed else &inputs.b, transposed)
     plan.whole.y = view_of(call.outputs, transposed)
     plan.whole.rows = call.outputs.shape[last - 1 + transposed]
     plan.whole.columns = call.outputs.shape[last - transposed]
-    plan.whole.depth = call.operands.shape[last]
+    plan.whole.depth = inputs.a.shape[last]
 
 
 cdef Route choose_route(Plan* plan, const Call* call) noexcept nogil:
@@ -225,10 +230,10 @@ cdef Route choose_route(Plan* plan, const Call* call) noexcept nogil:
         return LOOPS
     if type == FLOAT64:
         return BLAS
-    if whole.columns < whole.rows and (whole.columns == 1 or whole.columns <= THIN_ROWS and whole.depth >= 2 * PANEL):
+    if whole.columns < whole.rows and (whole.columns == 1 or whole.columns <= FEW_ROWS and whole.depth >= 2 * PANEL):
         orient(plan, call, True)
-    if whole.rows <= THIN_ROWS and (whole.b.row_stride == 1 or whole.b.column_stride == 1):
-        return THIN
+    if whole.rows <= FEW_ROWS and (whole.b.row_stride == 1 or whole.b.column_stride == 1):
+        return FEW
     orient(plan, call, False)
     return BLAS if max(whole.rows, whole.depth, whole.columns) <= BLAS_SIDE else TILE
 
@@ -247,36 +252,38 @@ cdef void choose_blocks(Plan* plan, Call* call) noexcept nogil:
         plan.block_columns = even_block(whole.columns, 16 * PANEL, 4 * PANEL)
         if plan.batches.size * ceiling_divide(whole.rows, BLOCK_SIDE) < ENOUGH_TASKS and whole.columns <= 32 * PANEL:
             plan.block_columns = 4 * PANEL
-    elif plan.route == THIN:
+    elif plan.route == FEW:
         plan.block_rows = whole.rows
-        plan.block_columns = even_block(whole.columns, 4 * PANEL if takes_dots else THIN_COLUMNS, 4 * PANEL)
-        plan.block_depth = min(whole.depth, DOT_DEPTH if takes_dots or whole.columns <= 4 * PANEL else THIN_DEPTH)
+        plan.block_columns = even_block(whole.columns, 4 * PANEL if takes_dots else STREAMED_COLUMNS, 4 * PANEL)
+        plan.block_depth = min(whole.depth, DOT_DEPTH if takes_dots or whole.columns <= 4 * PANEL else STREAMED_DEPTH)
     else:
         plan.block_rows = even_block(whole.rows, BLAS_SIDE, 1)
         plan.block_columns = even_block(whole.columns, BLAS_SIDE, 8)
         plan.block_depth = BLAS_SIDE * BLAS_SIDE // max(plan.block_rows, plan.block_columns)
     if plan.route == BLAS and whole.depth > plan.block_depth:
         call.scratch_bytes = plan.block_rows * plan.block_columns * sizeof(double)
-    elif plan.route == TILE or plan.route == THIN:
+    elif plan.route == TILE or plan.route == FEW:
         call.scratch_bytes = sizeof(float) * (plan.block_rows * (plan.block_depth + plan.block_columns)
                                               + (plan.block_depth * plan.block_columns if plan.route == TILE else 0))
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Plan* plan = <Plan*>call.plan
-    cdef Operand operands[3]
+    cdef const Operand* y = call.outputs
+    cdef Operand walked[3]
     cdef int last = call.outputs.rank - 1
-    cdef Failure failure = prepare_chain(&plan.chain, call, 2, 0)
+    cdef Failure failure = plan_chain(&plan.chain, call)
     if failure != NULL:
         return failure
-    operands[:] = [call.operands[0], call.operands[1], call.outputs[0]]
-    if last < 1 or operands[0].rank != last + 1 or operands[1].rank != last + 1:
+    walked[:] = [inputs.a, inputs.b, y[0]]
+    if last < 1 or inputs.a.rank != y.rank or inputs.b.rank != y.rank:
         return mismatch()
-    if operands[0].shape[last] != operands[1].shape[last - 1]:
-        return fail(call, "it multiplies rows of {0} elements by columns of {1}", operands[0].shape[last],
-                    operands[1].shape[last - 1])
-    if (operands[0].shape[last - 1] != operands[2].shape[last - 1] or operands[1].shape[last] != operands[2].shape[last]
-            or not plan_nest(&plan.batches, operands, 3, 2)):
+    if inputs.a.shape[last] != inputs.b.shape[last - 1]:
+        return fail(call, "it multiplies rows of {0} elements by columns of {1}", inputs.a.shape[last],
+                    inputs.b.shape[last - 1])
+    if (inputs.a.shape[last - 1] != y.shape[last - 1] or inputs.b.shape[last] != y.shape[last]
+            or not plan_nest(&plan.batches, walked, 3, 2)):
         return mismatch()
     if call.outputs.size == 0:
         call.tasks = 0
@@ -308,6 +315,7 @@ cdef inline void multiply_block(const Plan* plan, const Block* block, int type, 
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Plan* plan = <Plan*>call.plan
     cdef const Block* whole = &plan.whole
     cdef Block block = plan.whole
@@ -316,7 +324,9 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     cdef Py_ssize_t batch = begin // (plan.row_blocks * plan.column_blocks), itemsize = call.outputs.itemsize
     cdef Py_ssize_t row = begin // plan.column_blocks % plan.row_blocks * plan.block_rows
     cdef Py_ssize_t column = begin % plan.column_blocks * plan.block_columns
-    cdef int a = plan.transposed, b = 1 - plan.transposed
+    cdef int a = plan.transposed, b = 1 - plan.transposed  # their places in the nest
+    cdef char* left = inputs.b.data if plan.transposed else inputs.a.data
+    cdef char* right = inputs.a.data if plan.transposed else inputs.b.data
     cdef Workspace workspace
     cdef Failure failure = NULL
     clear(&workspace)
@@ -324,8 +334,8 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     while begin < end and failure == NULL:
         block.rows = min(plan.block_rows, whole.rows - row)
         block.columns = min(plan.block_columns, whole.columns - column)
-        block.a.data = call.operands[a].data + (offsets[a] + row * block.a.row_stride) * itemsize
-        block.b.data = call.operands[b].data + (offsets[b] + column * block.b.column_stride) * itemsize
+        block.a.data = left + (offsets[a] + row * block.a.row_stride) * itemsize
+        block.b.data = right + (offsets[b] + column * block.b.column_stride) * itemsize
         block.y.data = (call.outputs.data
                         + (offsets[2] + row * block.y.row_stride + column * block.y.column_stride) * itemsize)
         multiply_block(plan, &block, call.outputs.type, scratch)
@@ -345,5 +355,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return failure
 
 
-register("matmul.product", prepare, run, sizeof(Plan),
-         "float32|float64|int32|int64|uint64:strided same:strided ... -> same:strided", 0, True)
+cdef Inputs INPUTS
+declare("matmul.product", prepare, run, sizeof(Plan), Contract(
+    inputs=[rule(INPUTS.a, "float32|float64|int32|int64|uint64:strided"), rule(INPUTS.b, "same:strided")],
+    outputs="same:strided", takes_epilogue=True))

@@ -1,5 +1,5 @@
 from bbrt.kernels.products.activation cimport Activation
-from bbrt.kernels.base.prefetch cimport Upcoming
+from bbrt.kernels.base.prefetch cimport Prefetcher
 
 
 cdef extern from "simd.h":
@@ -30,7 +30,7 @@ cdef struct Chunk:  # some segments, or part of one, against a few vectors' wort
     const char* last_ahead
     Py_ssize_t ahead_step
     Py_ssize_t ahead_share
-    Py_ssize_t upcoming_lines  # for each tile to fetch
+    Py_ssize_t prefetched_lines  # for each tile to fetch
 
 # Runs `count` tiles of `rows` rows each, from `chunk.row` on.
 ctypedef void (*RunTiles)(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil
@@ -51,7 +51,7 @@ cdef struct Product:
     float* output
     Py_ssize_t output_stride
     const Activation* activation  # or NULL
-    Upcoming* upcoming            # or NULL
+    Prefetcher* prefetcher        # or NULL
     # Other tiles read each float of the rows and panels as a word of two bfloat16s or four bytes.
     RunTiles run_tiles
     # For bytes, which take no addend: output = activation((rows x weights + starts) * scales + bias). Both are padded

@@ -10,7 +10,7 @@ from bbrt.kernels.base.prefetch cimport fetch_lines
 
 
 cdef enum:
-    MAX_VECTORS = 8
+    MAX_VECTORS = 8  # in a tile of one row: two multiply-add units with a latency of four need eight sums
 
 cdef enum Arithmetic:
     FLOATS
@@ -117,8 +117,8 @@ cdef inline void tiles(const Product* product, Chunk* chunk, Py_ssize_t count, i
                        Arithmetic arithmetic) noexcept nogil:
     """GCC keeps a tile's sums out of memory only inside a loop, where it unrolls early enough."""
     for _ in range(count if rows <= TILE_ROWS and rows * vectors <= ACCUMULATORS else 0):
-        if chunk.upcoming_lines:
-            fetch_lines(product.upcoming, chunk.upcoming_lines)
+        if chunk.prefetched_lines:
+            fetch_lines(product.prefetcher, chunk.prefetched_lines)
         tile(product, chunk, rows, vectors, arithmetic)
         chunk.row += rows
         chunk.ahead = min(chunk.ahead + chunk.ahead_share, chunk.last_ahead)

@@ -3,17 +3,8 @@
 Each row keeps its greatest score and its sum of weights so far, and rescales what it has when the greatest grows. The
 query heads that share a key head are rows of the same product, so keys and values are read once for the whole group.
 
-Inputs: queries [batch, heads, queries, depth], keys and values [batch, key heads, keys, depth or width], then these,
-each absent if its rank is 0. The masks broadcast to [batch, heads, queries, keys], and the rest hold one value or all.
-
-    select     bool: where it differs from `selected`, the score becomes `fill`
-    bias       added to the scores after that
-    lengths    per batch: how many keys count
-    positions  per batch: the first query's place among the keys, in place of `position`
-    sinks      per head: one more score, of a key whose value is zero
-
-The output is [batch, queries, heads, width]. A query at place p sees keys p - left to p + right; -1 lifts a limit.
-Keys that get no weight may be skipped, so a NaN among them need not reach the output.
+The output is [batch, queries, heads, width]. Keys that get no weight may be skipped, so a NaN among them need not
+reach the output.
 
 A sharp head has weights that would be denormal, which are slow on Intel CPUs, and yet can show beside a large value. So
 all weights are multiplied by a power of two, which the final division cancels.
@@ -22,33 +13,42 @@ from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
-from bbrt._kernels cimport register
-from bbrt.kernels.base.kernel cimport (
-    Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch, real_parameter,
-)
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.base.kernel cimport Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, mismatch
 from bbrt.kernels.base.maths cimport exp, lifted_exp, power_of_two, tanh, zero_if_exp_vanishes
 from bbrt.kernels.base.simd cimport (
     LANES, choose, exchange, first_lane, is_less, lane_numbers, larger, load, load_part, maximum_lane, splat,
     splat_integer, store, store_part, sum_lanes, to_floats, vf,
 )
-from bbrt.kernels.products.few_rows cimport THIN_ROWS, Matrix, multiply_in_place
+from bbrt.kernels.products.few_rows cimport FEW_ROWS, Matrix, multiply_in_place
 from bbrt.kernels.products.tile cimport PANEL, Product, multiply, pack_panels, start_product
 
 
-cdef enum:  # inputs
-    QUERIES, KEYS, VALUES, SELECT, BIAS, LENGTHS, POSITIONS, SINKS
-
-cdef enum:  # parameters
-    SCALE, SOFTCAP, FILL, SELECTED, GUARD, LEFT, RIGHT, POSITION, PARAMETER_COUNT
-
-cdef enum:  # guards: which rows give zeros instead of NaN
+cpdef enum:  # guards: which rows give zeros instead of NaN
     NO_ROWS, MASKED_ROWS, NAN_ROWS
 
 cdef enum:
-    BLOCK_ROWS = 48
+    BLOCK_ROWS = 48  # whole tiles of rows, which share each block of keys
     BLOCK_KEYS = 256  # the scores of a block are 48 KB
     TRIMMED_KEYS = 64  # in shorter rows, looking for a masked end costs more than it saves
     LIFT = 64  # the least weight times a value of 1e-12 is then normal, and the greatest times 1e16 is finite
+
+cdef struct Inputs:
+    Operand queries       # [batch, heads, queries, depth]
+    Operand keys, values  # [batch, key heads, keys, depth or width]
+    # The rest are absent if their rank is 0. These two broadcast to [batch, heads, queries, keys]:
+    Operand select     # where it differs from `selected`, the score becomes `fill`
+    Operand bias       # added to the scores after that
+    # These hold one value or all:
+    Operand lengths    # per batch: how many keys count
+    Operand positions  # per batch: the first query's place among the keys, in place of `position`
+    Operand sinks      # per head: one more score, of a key whose value is zero
+
+cdef struct Parameters:
+    double scale, softcap, fill
+    int64_t selected, guard
+    int64_t left, right  # a query at place p sees keys p - left to p + right; -1 lifts a limit
+    int64_t position
 
 cdef struct Plan:
     Py_ssize_t key_heads
@@ -123,11 +123,13 @@ cdef inline vf weigh_scores(float* scores, Py_ssize_t count, vf shift, bint is_l
 
 cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
     """Leaves out the masked keys at a row's end: exporters give both padding and causality as masks."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Py_ssize_t last = row.last
     cdef float greatest
-    if call.operands[SELECT].rank:
+    if inputs.select.rank:
         if plan.fill == -INFINITY and plan.mask_strides[0][3] == 1:
-            while row.last > row.first + 1 and (row.select[row.last - 1] != 0) != (call.parameters[SELECTED] != 0):
+            while row.last > row.first + 1 and (row.select[row.last - 1] != 0) != (parameters.selected != 0):
                 row.last -= 1
     elif plan.mask_strides[1][3] == 1:
         # A mask may hold the lowest finite number, which hides a key only while some other is not so hidden.
@@ -140,38 +142,39 @@ cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
 
 
 cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t first_row) noexcept nogil:
-    cdef const Operand* inputs = call.operands
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Py_ssize_t* strides
     cdef Py_ssize_t far = (<Py_ssize_t>1) << 50  # beyond any size, yet far from overflowing
-    cdef Py_ssize_t left = bounded(call.parameters[LEFT], -1, far), right = bounded(call.parameters[RIGHT], -1, far)
+    cdef Py_ssize_t left = bounded(parameters.left, -1, far), right = bounded(parameters.right, -1, far)
     cdef Py_ssize_t head = task.key_head * plan.group + first_row // plan.queries, query = first_row % plan.queries
-    cdef Py_ssize_t index, batch = task.batch, position = call.parameters[POSITION]
+    cdef Py_ssize_t index, batch = task.batch, position = parameters.position
     cdef Row* row
     task.length = plan.keys
-    if inputs[LENGTHS].rank:
-        task.length = bounded(int64s(&inputs[LENGTHS])[entry(&inputs[LENGTHS], batch)], 0, plan.keys)
-    if inputs[POSITIONS].rank:
-        position = int64s(&inputs[POSITIONS])[entry(&inputs[POSITIONS], batch)]
+    if inputs.lengths.rank:
+        task.length = bounded(int64s(&inputs.lengths)[entry(&inputs.lengths, batch)], 0, plan.keys)
+    if inputs.positions.rank:
+        position = int64s(&inputs.positions)[entry(&inputs.positions, batch)]
     position = bounded(position, -far, far)
     task.first, task.last = task.length, 0
     for index in range(task.row_count):
         row = &task.rows[index]
-        strides = inputs[QUERIES].strides
-        task.queries[index] = <float*>inputs[QUERIES].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        strides = inputs.queries.strides
+        task.queries[index] = <float*>inputs.queries.data + batch * strides[0] + head * strides[1] + query * strides[2]
         task.weights[index] = task.scores + index * plan.score_stride
         strides = call.outputs.strides
         row.output = &floats(call.outputs)[batch * strides[0] + query * strides[1] + head * strides[2]]
         strides = plan.mask_strides[0]
-        row.select = <uint8_t*>inputs[SELECT].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        row.select = <uint8_t*>inputs.select.data + batch * strides[0] + head * strides[1] + query * strides[2]
         strides = plan.mask_strides[1]
-        row.bias = <float*>inputs[BIAS].data + batch * strides[0] + head * strides[1] + query * strides[2]
+        row.bias = <float*>inputs.bias.data + batch * strides[0] + head * strides[1] + query * strides[2]
         row.first = 0 if left < 0 else max(position + query - left, 0)
         row.last = task.length if right < 0 else min(position + query + right + 1, task.length)
         if row.last - row.first >= TRIMMED_KEYS:
             trim(plan, call, row)
         row.greatest, row.total = -INFINITY, 0
-        if inputs[SINKS].rank:
-            row.greatest, row.total = floats(&inputs[SINKS])[entry(&inputs[SINKS], head)], peak_weight(task)
+        if inputs.sinks.rank:
+            row.greatest, row.total = floats(&inputs.sinks)[entry(&inputs.sinks, head)], peak_weight(task)
         task.first, task.last = min(task.first, row.first), max(task.last, row.last)
         query += 1
         if query == plan.queries:
@@ -213,20 +216,22 @@ cdef inline vf scale_scores(float* scores, Py_ssize_t count, vf scale, const flo
 cdef inline float mask_row(const Plan* plan, const Call* call, const Row* row, float* scores, Py_ssize_t first,
                            Py_ssize_t count) noexcept nogil:
     """Finishes the scores of `count` keys from `first` on, and gives their maximum."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef float scale = plan.scale
     cdef Py_ssize_t vector, stride = plan.mask_strides[0][3]
     if plan.softcap != 0:
         for vector in range(ceiling_divide(count, LANES)):
             store(scores + vector * LANES, tanh(load(scores + vector * LANES) * splat(scale / plan.softcap)))
         scale = plan.softcap
-    if call.operands[SELECT].rank:
-        select_scores(scores, row.select + first * stride, stride, count, call.parameters[SELECTED] != 0, scale,
+    if inputs.select.rank:
+        select_scores(scores, row.select + first * stride, stride, count, parameters.selected != 0, scale,
                       plan.fill)
         scale = 1
     if plan.mask_strides[1][3]:
         return first_lane(scale_scores(scores, count, splat(scale), row.bias + first, splat(0)))
     return first_lane(scale_scores(scores, count, splat(scale), NULL,
-                                   splat(row.bias[0] if call.operands[BIAS].rank else 0)))
+                                   splat(row.bias[0] if inputs.bias.rank else 0)))
 
 
 cdef void weigh(const Plan* plan, const Call* call, Task* task, Py_ssize_t block, Py_ssize_t keys) noexcept nogil:
@@ -274,13 +279,13 @@ cdef inline const float* start_of(const Operand* operand, const Task* task, Py_s
 
 cdef void attend(const Plan* plan, const Call* call, Task* task, Py_ssize_t block, bint accumulates) noexcept nogil:
     """Adds the keys of one block to the task's sums."""
-    cdef const Operand* inputs = call.operands
+    cdef const Inputs* inputs = <Inputs*>call.operands
     cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK_KEYS, task.last - block)
     cdef Py_ssize_t packed_count = min(<Py_ssize_t>BLOCK_KEYS, task.length - block), slot, tag
-    cdef Matrix keys = Matrix(start_of(&inputs[KEYS], task, block), plan.depth, count, inputs[KEYS].strides[3],
-                              inputs[KEYS].strides[2])
-    cdef Matrix values = Matrix(start_of(&inputs[VALUES], task, block), count, plan.width, inputs[VALUES].strides[2],
-                                inputs[VALUES].strides[3])
+    cdef Matrix keys = Matrix(start_of(&inputs.keys, task, block), plan.depth, count, inputs.keys.strides[3],
+                              inputs.keys.strides[2])
+    cdef Matrix values = Matrix(start_of(&inputs.values, task, block), count, plan.width, inputs.values.strides[2],
+                                inputs.values.strides[3])
     cdef float* packed_keys
     cdef float* packed_values
     cdef Product product
@@ -347,7 +352,7 @@ cdef bint attend_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t
     while block < task.last:
         attend(plan, call, task, block, block > first_block)
         block += BLOCK_KEYS
-    return finish_rows(plan, task, call.parameters[GUARD])
+    return finish_rows(plan, task, (<Parameters*>call.parameters).guard)
 
 
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -394,37 +399,38 @@ cdef bint is_contiguous_either_way(const Operand* operand) noexcept nogil:
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef Plan* plan = <Plan*>call.plan
-    cdef const Operand* inputs = call.operands
-    cdef const Py_ssize_t* keys = inputs[KEYS].shape
-    cdef const Py_ssize_t* values = inputs[VALUES].shape
+    cdef const Py_ssize_t* keys = inputs.keys.shape
+    cdef const Py_ssize_t* values = inputs.values.shape
     cdef const Py_ssize_t* output = call.outputs.shape
-    cdef Py_ssize_t batch = inputs[QUERIES].shape[0], heads = inputs[QUERIES].shape[1], rows, block_keys
+    cdef Py_ssize_t batch = inputs.queries.shape[0], heads = inputs.queries.shape[1], rows, block_keys
     cdef Py_ssize_t scores[4]
-    plan.queries, plan.depth = inputs[QUERIES].shape[2], inputs[QUERIES].shape[3]
+    plan.queries, plan.depth = inputs.queries.shape[2], inputs.queries.shape[3]
     plan.key_heads, plan.keys, plan.width = keys[1], keys[2], values[3]
     plan.group = heads // max(plan.key_heads, 1)
     scores[:] = [batch, heads, plan.queries, plan.keys]
     if (keys[0] != batch or values[0] != batch or values[1] != keys[1] or values[2] != keys[2] or keys[3] != plan.depth
             or output[0] != batch or output[1] != plan.queries or output[2] != heads or output[3] != plan.width
-            or plan.group * plan.key_heads != heads or not has_one_or_all(&inputs[SINKS], heads)
-            or not has_one_or_all(&inputs[LENGTHS], batch) or not has_one_or_all(&inputs[POSITIONS], batch)):
+            or plan.group * plan.key_heads != heads or not has_one_or_all(&inputs.sinks, heads)
+            or not has_one_or_all(&inputs.lengths, batch) or not has_one_or_all(&inputs.positions, batch)):
         return mismatch()
-    if not (plan_mask(plan.mask_strides[0], &inputs[SELECT], scores)
-            and plan_mask(plan.mask_strides[1], &inputs[BIAS], scores)):
+    if not (plan_mask(plan.mask_strides[0], &inputs.select, scores)
+            and plan_mask(plan.mask_strides[1], &inputs.bias, scores)):
         return "the mask does not broadcast to [batch, heads, queries, keys]"
     if call.outputs.size == 0:
         call.tasks = 0
         return NULL
-    plan.scale, plan.softcap = <float>real_parameter(call, SCALE), <float>real_parameter(call, SOFTCAP)
-    plan.fill = <float>real_parameter(call, FILL)
+    plan.scale, plan.softcap = <float>parameters.scale, <float>parameters.softcap
+    plan.fill = <float>parameters.fill
     rows, block_keys = plan.group * plan.queries, min(plan.keys, <Py_ssize_t>BLOCK_KEYS)
     plan.block_rows = min(rows, ceiling_divide(rows, ceiling_divide(rows, BLOCK_ROWS) * 6) * 6)
     plan.row_blocks = ceiling_divide(rows, plan.block_rows)
     plan.score_stride = whole_panels(block_keys) + PANEL  # a window's first key may be anywhere in a vector
     plan.slot_floats = whole_panels(block_keys) * plan.depth + block_keys * whole_panels(plan.width)
     plan.slots = ceiling_divide(plan.keys, BLOCK_KEYS) if plan.row_blocks > 1 else 1
-    if rows <= THIN_ROWS and is_contiguous_either_way(&inputs[KEYS]) and is_contiguous_either_way(&inputs[VALUES]):
+    if rows <= FEW_ROWS and is_contiguous_either_way(&inputs.keys) and is_contiguous_either_way(&inputs.values):
         plan.slots = 0
     call.scratch_bytes = (plan.block_rows * (plan.score_stride + whole_panels(plan.width)) * sizeof(float)
                           + plan.slots * (plan.slot_floats * sizeof(float) + sizeof(Py_ssize_t)))
@@ -434,6 +440,11 @@ cdef Failure prepare(Call* call) noexcept nogil:
     return NULL
 
 
-register("attention.softmax", prepare, run, sizeof(Plan),
-         "float32:rows:4 float32:strided:4 float32:strided:4 bool:rows float32:rows int64:dense int64:dense "
-         "float32:dense -> float32:rows:4", PARAMETER_COUNT, True)
+cdef Inputs INPUTS
+cdef Parameters PARAMETERS
+declare("attention.softmax", prepare, run, sizeof(Plan), Contract(
+    inputs=[rule(INPUTS.queries, "float32:rows:4"), rule(INPUTS.keys, "float32:strided:4"),
+            rule(INPUTS.values, "float32:strided:4"), rule(INPUTS.select, "bool:rows"),
+            rule(INPUTS.bias, "float32:rows"), rule(INPUTS.lengths, "int64:dense"),
+            rule(INPUTS.positions, "int64:dense"), rule(INPUTS.sinks, "float32:dense")],
+    outputs="float32:rows:4", parameters=PARAMETERS))

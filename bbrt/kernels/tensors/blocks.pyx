@@ -6,7 +6,7 @@ from bbrt._kernels cimport itemsize_of
 from bbrt.chain_functions cimport Function
 cimport bbrt.kernels.base.maths as maths
 cimport bbrt.kernels.base.transcendental as transcendental
-from bbrt.kernels.base.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, word
+from bbrt.kernels.base.kernel cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Failure, borrow, raw
 from bbrt.kernels.base.simd cimport LANES, clamp, larger, maximum, maximum_lane, minimum, smaller, square_root, vf
 
 ctypedef fused integer:
@@ -383,15 +383,15 @@ cdef Failure on_bytes(int function, void* result, void* first, void* second, voi
     return NULL
 
 
-cdef inline Failure select(word* result, void* first, void* second, void* third, Py_ssize_t count) noexcept nogil:
-    cdef word[::1] y = borrow(result, count)
+cdef inline Failure select(raw* result, void* first, void* second, void* third, Py_ssize_t count) noexcept nogil:
+    cdef raw[::1] y = borrow(result, count)
     cdef uint8_t[::1] condition = borrow(<uint8_t*>first, count)
-    cdef word[::1] b = borrow(<word*>second, count)
-    cdef word[::1] c = borrow(<word*>third, count)
-    cdef word mask
+    cdef raw[::1] b = borrow(<raw*>second, count)
+    cdef raw[::1] c = borrow(<raw*>third, count)
+    cdef raw mask
     cdef Py_ssize_t i
     for i in range(count):
-        mask = -<word>(condition[i] != 0)
+        mask = -<raw>(condition[i] != 0)
         y[i] = b[i] & mask | c[i] & ~mask
     return NULL
 

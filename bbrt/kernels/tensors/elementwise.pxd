@@ -41,7 +41,6 @@ cdef struct Workspace:  # one thread's blocks, and what each holds, so that cons
 
 
 cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil
-cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int first_parameter) noexcept nogil
 cdef Failure run_chain(const Chain* chain, const Call* call, Workspace* workspace, Py_ssize_t begin,
                        Py_ssize_t end) noexcept nogil
 cdef Failure run_chain_on_block(const Chain* chain, const Call* call, Workspace* workspace, Py_ssize_t first_row,

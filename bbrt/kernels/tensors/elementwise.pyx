@@ -57,13 +57,6 @@ cdef double nanoseconds_per_element(const Step* step) noexcept nogil:
     return 0.4 if step.function >= Function.EXP else 0.05
 
 
-cdef Failure prepare_chain(Chain* chain, const Call* call, int first_input, int first_parameter) noexcept nogil:
-    cdef Call found = call[0]
-    found.chain_inputs, found.chain_steps = &call.operands[first_input], <ChainStep*>&call.parameters[first_parameter]
-    found.chain_step_count = (call.parameter_count - first_parameter) // 6
-    return plan_chain(chain, &found)
-
-
 cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil:
     """Checks and decodes the call's chain. It writes the first output, and may be empty."""
     cdef const Operand* operands = call.chain_inputs
@@ -99,7 +92,7 @@ cdef Failure plan_chain(Chain* chain, const Call* call) noexcept nogil:
 
 
 cdef inline Failure take_blocks(Workspace* workspace) noexcept nogil:
-    """A thread has one set of blocks. The word after them says which workspace knows what they hold."""
+    """A thread has one set of blocks. The pointer after them says which workspace knows what they hold."""
     cdef Py_ssize_t size = (MAX_REGISTERS + 1) * REGISTER_BYTES
     cdef char* memory = workspace.memory
     if memory != NULL and (<Workspace**>(memory + size))[0] == workspace:

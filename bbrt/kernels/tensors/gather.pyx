@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from bbrt._kernels cimport Contract, declare, plan_nest, rule
 from bbrt.kernels.base.kernel cimport (
     INT32, MAX_RANK, REPEATED, Call, Failure, Nest, Operand, advance, borrow, ceiling_divide, fail, floats, int64s,
-    last_size, locate, mismatch, word,
+    last_size, locate, mismatch, raw,
 )
 from bbrt.kernels.tensors.movement cimport copy_matrix
 from bbrt.kernels.base.simd cimport prefetch
@@ -130,10 +130,10 @@ cdef Failure next_batch(const Lookup* lookup, Call* call, const Operand* indices
     return NULL
 
 
-cdef void pick_elements(word* target_data, const Operand* table, const Batch* batch, Py_ssize_t run,
+cdef void pick_elements(raw* target_data, const Operand* table, const Batch* batch, Py_ssize_t run,
                         Py_ssize_t step) noexcept nogil:
-    cdef word[::1] source = borrow(<word*>table.data, table.span)
-    cdef word[::1] target = borrow(target_data, batch.count * run)
+    cdef raw[::1] source = borrow(<raw*>table.data, table.span)
+    cdef raw[::1] target = borrow(target_data, batch.count * run)
     cdef Py_ssize_t place, position
     for position in range(run):
         for place in range(batch.count):

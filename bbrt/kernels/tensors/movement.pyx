@@ -4,8 +4,7 @@ from libc.string cimport memcpy
 
 from bbrt._kernels cimport Contract, declare, plan_nest
 from bbrt.kernels.base.kernel cimport (
-    MAX_NESTED, MAX_RANK, REPEATED, Call, Failure, Nest, advance, borrow, ceiling_divide, int64s, locate, mismatch,
-    word,
+    MAX_NESTED, MAX_RANK, REPEATED, Call, Failure, Nest, advance, borrow, ceiling_divide, int64s, locate, mismatch, raw,
 )
 from bbrt.kernels.base.simd cimport (
     LANES, lane_numbers, load, load_part, shuffle, splat_integer, store, store_part, vf, vi,
@@ -59,11 +58,11 @@ cdef inline void transpose_square(float* target, Py_ssize_t target_stride, const
             store_part(target + row * target_stride, rows[row], width)
 
 
-cdef inline void weave(word* target, word* source, Py_ssize_t stride, Py_ssize_t length, int count,
+cdef inline void weave(raw* target, raw* source, Py_ssize_t stride, Py_ssize_t length, int count,
                        bint joins) noexcept nogil:
     """Interleaves a constant `count` of planes that lie `stride` apart, or parts them. The C compiler vectorises it."""
-    cdef word[::1] woven = borrow(target if joins else source, length * count)
-    cdef word[::1] planes = borrow(source if joins else target, (count - 1) * stride + length)
+    cdef raw[::1] woven = borrow(target if joins else source, length * count)
+    cdef raw[::1] planes = borrow(source if joins else target, (count - 1) * stride + length)
     cdef Py_ssize_t index
     cdef int plane
     for index in range(length):
@@ -74,7 +73,7 @@ cdef inline void weave(word* target, word* source, Py_ssize_t stride, Py_ssize_t
                 planes[plane * stride + index] = woven[index * count + plane]
 
 
-cdef inline void weave_few(word* target, word* source, Py_ssize_t stride, Py_ssize_t length, Py_ssize_t count,
+cdef inline void weave_few(raw* target, raw* source, Py_ssize_t stride, Py_ssize_t length, Py_ssize_t count,
                            bint joins) noexcept nogil:
     if count == 2:
         weave(target, source, stride, length, 2, joins)
@@ -84,15 +83,15 @@ cdef inline void weave_few(word* target, word* source, Py_ssize_t stride, Py_ssi
         weave(target, source, stride, length, 4, joins)
 
 
-cdef void copy_elements(word* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
-                        word* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
+cdef void copy_elements(raw* target_data, Py_ssize_t target_row_stride, Py_ssize_t target_column_stride,
+                        raw* source_data, Py_ssize_t source_row_stride, Py_ssize_t source_column_stride,
                         Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef word[::1] target = borrow(
+    cdef raw[::1] target = borrow(
         target_data, (rows - 1) * target_row_stride + (columns - 1) * target_column_stride + 1)
-    cdef word[::1] source = borrow(
+    cdef raw[::1] source = borrow(
         source_data, (rows - 1) * source_row_stride + (columns - 1) * source_column_stride + 1)
     cdef Py_ssize_t row, column
-    cdef word value
+    cdef raw value
     if target_column_stride == 1 and source_column_stride == 0:
         for row in range(rows):
             value = source[row * source_row_stride]

@@ -1,16 +1,14 @@
-"""Softmax, and layer and RMS normalisation, over a stretch of axes of a dense tensor. Both take an epilogue.
+"""Softmax, and layer and RMS normalisation, over a run of axes of a dense tensor. Both take an epilogue.
 
 The tensor is seen as [outer, length, inner]. A task takes as many rows as fit the first-level cache through each pass
 in turn, so that one row's sums and divisions overlap with the next row's.
 """
 from libc.stdint cimport int64_t
 
-from bbrt._kernels cimport register
-from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, prepare_chain, run_chain
+from bbrt._kernels cimport Contract, declare, rule
+from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.folds cimport MATCHES, OTHER_EXPONENTIALS, RUN_LIMIT, absorb, fold_columns, fold_run, merge_lanes
-from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, Operand, ceiling_divide, mismatch, real_parameter, same_shape,
-)
+from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, ceiling_divide, mismatch, same_shape
 from bbrt.kernels.base.lanes cimport (
     at, constant, exponential, first_lanes, get, lane_count, log_of_one_plus, put, put_one, real_lanes, root,
 )
@@ -20,9 +18,21 @@ from bbrt.reduction_kinds cimport Reduction
 
 
 cdef enum:
-    TASK_ELEMENTS = 2048
-    TASK_ROWS = 64
-    TASK_COLUMNS = 256
+    TASK_ELEMENTS = 2048  # with their results, half of a small first-level cache
+    TASK_ROWS = 64        # each has two vectors of statistics on the stack
+    TASK_COLUMNS = 256    # each has four sums on the stack, and a row of them is whole cache lines
+
+cdef struct SoftmaxParameters:
+    int64_t first_axis, end_axis, logarithmic
+
+cdef struct LayerInputs:
+    Operand x
+    Operand scale, bias  # each as long as a row, or of rank 0 for none
+
+cdef struct LayerParameters:
+    int64_t first_axis  # of a row
+    int64_t centred     # whether to subtract the mean
+    double epsilon
 
 cdef struct Plan:
     Py_ssize_t outer
@@ -186,10 +196,11 @@ cdef void softmax_of_columns(bint logarithmic, real_lanes* y, real_lanes* x, Py_
 
 
 cdef Failure softmax_tasks(Call* call, real_lanes* x, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    cdef const SoftmaxParameters* parameters = <SoftmaxParameters*>call.parameters
     cdef const Plan* plan = <Plan*>call.plan
     cdef real_lanes* y = <real_lanes*>call.outputs.data
     cdef Py_ssize_t task, start, rows, row, columns, across = ceiling_divide(plan.inner, TASK_COLUMNS)
-    cdef bint logarithmic = call.parameters[2] != 0
+    cdef bint logarithmic = parameters.logarithmic != 0
     cdef Failure failure = NULL
     cdef Workspace workspace
     clear(&workspace)
@@ -215,11 +226,11 @@ cdef Failure softmax_tasks(Call* call, real_lanes* x, Py_ssize_t begin, Py_ssize
 
 
 cdef Failure prepare_softmax(Call* call) noexcept nogil:
-    """Parameters: the first axis, the axis after the last, and whether to give logarithms."""
-    if not plan_tasks(call, call.parameters[0], call.parameters[1]):
+    cdef const SoftmaxParameters* parameters = <SoftmaxParameters*>call.parameters
+    if not plan_tasks(call, parameters.first_axis, parameters.end_axis):
         return mismatch()
     call.flops = call.outputs.size * (25.0 if call.operands.type == FLOAT32 else 600.0)
-    return prepare_chain(&(<Plan*>call.plan).chain, call, 1, 3)
+    return plan_chain(&(<Plan*>call.plan).chain, call)
 
 
 cdef Failure run_softmax(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -241,15 +252,17 @@ cdef inline void rescale(real_lanes* y, real_lanes* x, real_lanes* scale, real_l
 cdef void standardize_rows(const Call* call, real_lanes* y, real_lanes* x, Py_ssize_t rows,
                            Py_ssize_t length) noexcept nogil:
     """The variance takes a pass of its own, so that a large mean costs it no accuracy."""
-    cdef real_lanes* scale = <real_lanes*>call.operands[1].data if call.operands[1].rank else <real_lanes*>NULL
-    cdef real_lanes* bias = <real_lanes*>call.operands[2].data if call.operands[2].rank else <real_lanes*>NULL
+    cdef const LayerInputs* inputs = <LayerInputs*>call.operands
+    cdef const LayerParameters* parameters = <LayerParameters*>call.parameters
+    cdef real_lanes* scale = <real_lanes*>inputs.scale.data if inputs.scale.rank else <real_lanes*>NULL
+    cdef real_lanes* bias = <real_lanes*>inputs.bias.data if inputs.bias.rank else <real_lanes*>NULL
     cdef real_lanes means[TASK_ROWS]
     cdef real_lanes factors[TASK_ROWS]
-    cdef real_lanes mean, factor, count = constant(x, length), epsilon = constant(x, real_parameter(call, 2))
+    cdef real_lanes mean, factor, count = constant(x, length), epsilon = constant(x, parameters.epsilon)
     cdef Py_ssize_t row, index, width = lane_count(x)
     for row in range(rows):
         means[row] = constant(x, 0)
-        if call.parameters[1]:
+        if parameters.centred:
             means[row] = add_up(Reduction.SUM, y, at(x, row * length), length, means[row]) / count
     for row in range(rows):
         factor = add_up(Reduction.VARIANCE, y, at(x, row * length), length, means[row]) / count
@@ -265,24 +278,21 @@ cdef void standardize_rows(const Call* call, real_lanes* y, real_lanes* x, Py_ss
 
 
 cdef Failure prepare_layer(Call* call) noexcept nogil:
-    """Operands: x, then a scale and a bias, each as long as a row, or of rank 0 for none.
-
-    Parameters: the first axis of a row, whether to subtract the mean, and epsilon.
-    """
+    cdef const LayerInputs* inputs = <LayerInputs*>call.operands
+    cdef const LayerParameters* parameters = <LayerParameters*>call.parameters
     cdef Plan* plan = <Plan*>call.plan
-    cdef int index
-    if not plan_tasks(call, call.parameters[0], call.operands.rank):
+    if (not plan_tasks(call, parameters.first_axis, inputs.x.rank)
+            or inputs.scale.rank and inputs.scale.size != plan.length
+            or inputs.bias.rank and inputs.bias.size != plan.length):
         return mismatch()
-    for index in range(1, 3):
-        if call.operands[index].rank and call.operands[index].size != plan.length:
-            return mismatch()
     call.flops = 8.0 * call.outputs.size
-    return prepare_chain(&plan.chain, call, 3, 3)
+    return plan_chain(&plan.chain, call)
 
 
 cdef Failure run_layer(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    cdef const LayerInputs* inputs = <LayerInputs*>call.operands
     cdef const Plan* plan = <Plan*>call.plan
-    cdef char* x = call.operands.data
+    cdef char* x = inputs.x.data
     cdef char* y = call.outputs.data
     cdef Py_ssize_t task, start, rows
     cdef Failure failure = NULL
@@ -290,7 +300,7 @@ cdef Failure run_layer(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scrat
     clear(&workspace)
     for task in range(begin, end):
         start, rows = task * plan.rows * plan.length, min(plan.rows, plan.outer - task * plan.rows)
-        if call.operands.type == FLOAT32:
+        if inputs.x.type == FLOAT32:
             standardize_rows(call, at(<vf*>y, start), at(<vf*>x, start), rows, plan.length)
         else:
             standardize_rows(call, <double*>y + start, <double*>x + start, rows, plan.length)
@@ -300,7 +310,13 @@ cdef Failure run_layer(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scrat
     return failure
 
 
-register("normalize.softmax", prepare_softmax, run_softmax, sizeof(Plan), "float32|float64:dense ... -> same:dense", 3,
-         True)
-register("normalize.layer", prepare_layer, run_layer, sizeof(Plan),
-         "float32|float64:dense same:dense same:dense ... -> same:dense", 3)
+cdef SoftmaxParameters SOFTMAX_PARAMETERS
+declare("normalize.softmax", prepare_softmax, run_softmax, sizeof(Plan), Contract(
+    inputs="float32|float64:dense", outputs="same:dense", parameters=SOFTMAX_PARAMETERS, takes_epilogue=True))
+
+cdef LayerInputs LAYER_INPUTS
+cdef LayerParameters LAYER_PARAMETERS
+declare("normalize.layer", prepare_layer, run_layer, sizeof(Plan), Contract(
+    inputs=[rule(LAYER_INPUTS.x, "float32|float64:dense"), rule(LAYER_INPUTS.scale, "same:dense"),
+            rule(LAYER_INPUTS.bias, "same:dense")],
+    outputs="same:dense", parameters=LAYER_PARAMETERS, takes_epilogue=True))

@@ -4,7 +4,7 @@ from libc.string cimport memcpy, memset
 
 from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.base.kernel cimport (
-    MAX_RANK, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, last_size, mismatch, word,
+    MAX_RANK, Call, Failure, Operand, borrow, ceiling_divide, fail, int64s, last_size, mismatch, raw,
 )
 
 
@@ -114,11 +114,11 @@ cdef Failure prepare_filter(Call* call) noexcept nogil:
     return NULL if inputs.x.itemsize <= 8 else mismatch()
 
 
-cdef Failure filter_words(Call* call, word* target_data) noexcept nogil:
+cdef Failure filter_words(Call* call, raw* target_data) noexcept nogil:
     cdef const Filtered* inputs = <Filtered*>call.operands
     cdef Py_ssize_t size = inputs.mask.size, length = inputs.x.size, stride = inputs.x.strides[0]
-    cdef word[::1] source = borrow(<word*>inputs.x.data, inputs.x.span)
-    cdef word[::1] target = borrow(target_data, call.outputs.size)
+    cdef raw[::1] source = borrow(<raw*>inputs.x.data, inputs.x.span)
+    cdef raw[::1] target = borrow(target_data, call.outputs.size)
     cdef Py_ssize_t block, start, count, position, written = 0
     cdef int64_t found[SEARCH_BLOCK]
     for block in range(ceiling_divide(size, SEARCH_BLOCK)):

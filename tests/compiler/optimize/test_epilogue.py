@@ -6,7 +6,7 @@ from support import assert_close, kernels_of, normal, parse, peer, with_constant
 
 import bbrt
 
-HOSTS = {
+PRODUCTS = {
     "dense.product": ("Conv(x, weights)", (70, 20, 1, 1)),
     "convolution.direct": ("Conv<strides=[2,2]>(x, weights)", (70, 20, 3, 3)),
     "winograd.convolve": ("Conv(x, weights)", (70, 20, 3, 3)),
@@ -28,13 +28,17 @@ BODIES = {
 
 
 @pytest.mark.parametrize("body", BODIES)
-@pytest.mark.parametrize("kernel", HOSTS)
+@pytest.mark.parametrize("kernel", PRODUCTS)
 def test_stages_move_only_in_their_order(kernel, body):
-    host, shape = HOSTS[kernel]
+    product, shape = PRODUCTS[kernel]
     constants = dict(weights=normal(*shape) / 4, scale=np.float32(-1.5), shift=np.float32(-0.25))
     whole, sums, steps = (
         with_constants(parse(f"(float[n,{channels},h,w] {port}) => (y) {{ {text} }}"), **constants)
-        for port, channels, text in (("x", 20, f"c = {host} {body}"), ("x", 20, f"y = {host}"), ("c", shape[0], body))
+        for port, channels, text in (
+            ("x", 20, f"c = {product} {body}"),
+            ("x", 20, f"y = {product}"),
+            ("c", shape[0], body),
+        )
     )
     compiled = bbrt.compile(whole)
     for x in normal(2, 20, 30, 33), normal(1, 20, 5, 5):

@@ -97,7 +97,7 @@ def test_winograd_with_its_epilogue(kernel, lengths, strides, dilations, channel
 def test_narrow_groups_make_one_instruction():
     model = parse("(float[n,96,h,w] x) => (y) { c = Conv<pads=[1,1,1,1], group=24>(x, w) s = Add(c, x) y = Relu(s) }")
     compiled = check(with_constants(model, w=normal(96, 4, 3, 3)), {"x": normal(2, 96, 19, 23)})
-    assert [name for name in kernels_of(compiled) if name != "movement.copy"] == ["convolution.grouped"]
+    assert [name for name in kernels_of(compiled) if name != "movement.copy"] == ["convolution.grouped_with_gaps"]
 
 
 def test_a_run_of_convolutions_stays_channels_last():

@@ -2,9 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded
+from guarded import run_guarded, step
 
 from bbrt.chain_functions import Function
+from bbrt.compiler.primitives.windows import Window
 from bbrt.errors import RunError
 from bbrt.reduction_kinds import Pooling
 
@@ -34,9 +35,10 @@ def random_cases(dtype, count):
         yield random.integers(-9, 10, (2, *sizes, channels)).astype(dtype), windows, outputs
 
 
-def pool(kind, x, windows, outputs):
+def pool(kind, x, windows, outputs, first_axis=1, **chain):
     y = np.zeros((len(x), *outputs, x.shape[-1]), x.dtype)
-    return run_guarded("pooling.pool", [x], [y], [kind, 1, len(windows), *np.ravel(windows)])
+    windows = [Window(*window) for window in windows]
+    return run_guarded("pooling.pool", y, x=x, kind=kind, first_axis=first_axis, windows=windows, **chain)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -60,8 +62,8 @@ def test_indices_name_the_first_maximum(order):
         places = images * area + np.arange(area).reshape(x.shape[1:-1], order=order)[..., None]
         values = taps(x, windows, outputs, -np.inf, -np.inf)
         expected = np.take_along_axis(taps(places, windows, outputs, -1, -1), values.argmax(0)[None], 0)[0]
-        parameters = [order == "F", 1, len(windows), *np.ravel(windows)]
-        actual = run_guarded("pooling.indices", [x, values.max(0)], [expected], parameters)
+        parameters = dict(column_major=order == "F", first_axis=1, windows=[Window(*window) for window in windows])
+        actual = run_guarded("pooling.indices", expected, x=x, peaks=values.max(0), **parameters)
         np.testing.assert_array_equal(actual, expected)
 
 
@@ -69,8 +71,8 @@ def test_indices_name_the_first_maximum(order):
 def test_long_lines_with_an_epilogue(channels):
     x = np.random.default_rng(1).normal(size=(1, 9001, channels)).astype(np.float32)
     expected = -taps(x, [(3, 2, 1, 1, 1)], [4501], -np.inf, -np.inf).max(0)
-    parameters = [Pooling.LARGEST, 1, 1, 3, 2, 1, 1, 1, *chain_step(Function.NEGATIVE, np.float32, 0, 0)]
-    np.testing.assert_array_equal(run_guarded("pooling.pool", [x], [expected], parameters), expected)
+    steps = [step(Function.NEGATIVE, np.float32, 0, 0)]
+    np.testing.assert_array_equal(pool(Pooling.LARGEST, x, [(3, 2, 1, 1, 1)], [4501], chain_steps=steps), expected)
 
 
 def test_empty_tensors():
@@ -78,9 +80,19 @@ def test_empty_tensors():
     assert pool(Pooling.TOTAL, np.zeros((1, 0, 1)), [(2, 1, 1, 1, 1)], [1]).tolist() == [[[0]]]
 
 
-@pytest.mark.parametrize(("position", "word"), [(0, 9), (1, 0), (1, 3), (2, 0), (2, 2), (3, 0), (4, 0), (6, -1)])
-def test_refuses_bad_parameters(position, word):
-    parameters = [Pooling.LARGEST, 1, 1, 2, 1, 1, 0, 0]
-    parameters[position] = word
+@pytest.mark.parametrize(
+    "change",
+    [
+        dict(kind=9),
+        dict(first_axis=0),
+        dict(first_axis=3),
+        dict(windows=[]),
+        dict(windows=[Window(2)] * 3),
+        dict(windows=[Window(0)]),
+        dict(windows=[Window(2, stride=0)]),
+        dict(windows=[Window(2, before=-1)]),
+    ],
+)
+def test_refuses_bad_parameters(change):
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("pooling.pool", [np.zeros((1, 4, 2))], [np.zeros((1, 3, 2))], parameters)
+        pool(x=np.zeros((1, 4, 2)), outputs=[3], **dict(kind=Pooling.LARGEST, windows=[Window(2)]) | change)

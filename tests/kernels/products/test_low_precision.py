@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from guarded import run_guarded
 
-from bbrt.compiler.primitives.kernels import Activation
+from bbrt.compiler.primitives.epilogue_steps import Activation
 from bbrt.errors import RunError
 
 SIZES = [
@@ -34,12 +34,16 @@ def panels(columns):
     return np.moveaxis(columns.reshape(len(columns) // 16, 16, *columns.shape[1:]), 1, -1).copy()
 
 
-def multiply_bytes(x, weights, starts, scales, bias, dtype, small=False, low=-np.inf):
-    columns = [padded(array, 0, 16) for array in (bias, starts, scales)]
-    inputs = [words(x, 4), panels(words(weights.T, 4)), columns[0], NO_ADDEND, *columns[1:]]
+def product(kernel, like, x, weights, bias, addend=NO_ADDEND, low=-np.inf, **own):
     return run_guarded(
-        "low_precision.dense_bytes", inputs, [np.empty((len(x), len(bias)), dtype)], [*Activation(low), small]
+        kernel, like, x=x, weights=weights, bias=padded(bias, 0, 16), addend=addend, activation=Activation(low), **own
     )
+
+
+def multiply_bytes(x, weights, starts, scales, bias, dtype, small=False, low=-np.inf):
+    like, inputs = np.empty((len(x), len(bias)), dtype), (words(x, 4), panels(words(weights.T, 4)), bias)
+    columns = dict(starts=padded(starts, 0, 16), scales=padded(scales, 0, 16))
+    return product("low_precision.dense_bytes", like, *inputs, **columns, low=low, small=small)
 
 
 @pytest.mark.parametrize("small", [False, True])
@@ -64,8 +68,7 @@ def test_bfloats_are_summed_in_float32(rows, depth, columns):
         random.normal(size=columns).astype(np.float32),
         random.normal(size=(rows, columns)).astype(np.float32),
     )
-    inputs = [words(x, 2), panels(words(weights, 2)), padded(bias, 0, 16), addend]
-    y = run_guarded("low_precision.dense_bfloats", inputs, [addend], Activation())
+    y = product("low_precision.dense_bfloats", addend, words(x, 2), panels(words(weights, 2)), bias, addend)
     np.testing.assert_allclose(y, x.astype(float) @ weights.astype(float).T + bias + addend, atol=1e-6 + 2e-7 * depth)
 
 
@@ -76,13 +79,15 @@ def test_rows_become_words(shape, gap):
     wider = (shape[0], shape[1] + gap)
     x = (random.integers(-700, 700, wider) / 8).astype(np.float32)[:, : shape[1]]
     levels = np.clip(np.rint(x / 0.25) + 101, 0, 255).astype(np.uint8)
-    packed = run_guarded("low_precision_rows.quantize", [x, np.float32(0.25), np.float32(101)], [words(levels, 4)])
+    packed = run_guarded(
+        "low_precision_rows.quantize", words(levels, 4), x=x, scale=np.float32(0.25), zero=np.float32(101)
+    )
     np.testing.assert_array_equal(packed.view(np.uint8)[:, : shape[1]], levels)
     expected = words(x.astype(ml_dtypes.bfloat16), 2)
-    np.testing.assert_array_equal(run_guarded("low_precision_rows.bfloats", [x], [expected]), expected)
+    np.testing.assert_array_equal(run_guarded("low_precision_rows.bfloats", expected, x=x), expected)
     signed = random.integers(-128, 128, wider, np.int8)[:, : shape[1]]
     expected = words((signed.astype(int) + 128).astype(np.uint8), 4)
-    np.testing.assert_array_equal(run_guarded("low_precision_rows.bytes", [signed], [expected]), expected)
+    np.testing.assert_array_equal(run_guarded("low_precision_rows.bytes", expected, x=signed), expected)
 
 
 @pytest.mark.parametrize(
@@ -90,10 +95,12 @@ def test_rows_become_words(shape, gap):
     [([], 1, 0), ([0, 0], 1, 0), ([255, 3], 1, 0), ([-510, np.nan], 2, 255), ([*np.zeros(150), -10, 500], 2, 5)],
 )
 def test_the_range_includes_zero(x, scale, zero):
-    assert run_guarded("low_precision_rows.range", [np.float32(x)], [np.empty((), np.float32)] * 2) == [scale, zero]
+    assert run_guarded(
+        "low_precision_rows.range", dict.fromkeys(["scale", "zero"], np.float32(0)), x=np.float32(x)
+    ) == [scale, zero]
 
 
-def compress(integers, scales, offsets, bits, block):
+def pack_blocks(integers, scales, offsets, bits, block):
     """Packs [column, depth] integers bit by bit, as block_quantized.pyx describes."""
     fields = padded(integers, 1, block).reshape(*scales.shape, block * bits // 32, 32 // bits) + 2 ** (bits - 1)
     lines = (fields << bits * np.arange(32 // bits)).sum(-1).astype(np.uint32)
@@ -104,7 +111,7 @@ def compress(integers, scales, offsets, bits, block):
 @pytest.mark.parametrize(("bits", "block"), [(2, 16), (4, 32), (4, 128), (8, 20), (16, 0)])
 @pytest.mark.parametrize("has_offsets", [False, True])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [size for size in SIZES if size[1]])
-def test_compressed_weights(rows, depth, columns, bits, block, has_offsets):
+def test_block_quantized_weights(rows, depth, columns, bits, block, has_offsets):
     random = np.random.default_rng(depth)
     x, bias, addend = (
         random.normal(size=shape).astype(np.float32) for shape in [(rows, depth), columns, (rows, columns)]
@@ -115,19 +122,18 @@ def test_compressed_weights(rows, depth, columns, bits, block, has_offsets):
     else:
         integers = random.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (columns, depth))
         scales, offsets = (random.normal(size=(2, columns, -(-depth // block))) / 2**bits).astype(np.float32)
-        packed, header = compress(integers, scales, offsets if has_offsets else None, bits, block)
+        packed, header = pack_blocks(integers, scales, offsets if has_offsets else None, bits, block)
         blocks = np.arange(depth) // block
         weights = integers * scales[:, blocks] + offsets[:, blocks] * has_offsets
-    inputs = [x, packed, padded(bias, 0, 16), addend]
-    y = run_guarded("block_quantized.product", inputs, [addend], [*Activation(-1.0), bits, header])
+    y = product("block_quantized.product", addend, x, packed, bias, addend, low=-1, bits=bits, header=header)
     expected = np.maximum(x @ weights.astype(float).T + bias + addend, -1)
     np.testing.assert_allclose(y, expected, atol=2e-6 + 3e-7 * depth)
 
 
-def test_compressed_weights_must_cover_the_depth():
-    inputs = [np.zeros((1, 33), np.float32), np.zeros((1, 1, 5, 16), np.uint32), np.zeros(16, np.float32), NO_ADDEND]
+def test_block_quantized_weights_must_cover_the_depth():
+    inputs = [np.zeros((1, 33), np.float32), np.zeros((1, 1, 5, 16), np.uint32), np.zeros(16, np.float32)]
     with pytest.raises(RunError, match="do not agree"):
-        run_guarded("block_quantized.product", inputs, [np.empty((1, 16), np.float32)], [0.0, 1.0, 4, 1])
+        product("block_quantized.product", np.empty((1, 16), np.float32), *inputs, bits=4, header=1)
 
 
 @pytest.mark.parametrize("zero", [0, 201])
@@ -140,9 +146,18 @@ def test_byte_convolutions_pad_with_the_zero_point(length, channels, zero):
     )
     packed = panels(words(weights.reshape(-1, channels), 4).reshape(19, -1))
     columns = np.zeros(32, np.float32)
-    inputs = [words(x, 4)[None], packed, columns, NO_ADDEND, columns.view(np.int32), columns]
-    parameters = [*Activation(), 3, 1, 1, 1, zero * 0x01010101, False]
-    y = run_guarded("low_precision.convolve_bytes", inputs, [np.empty((1, length, 19), np.int32)], parameters)
+    y = product(
+        "low_precision.convolve_bytes",
+        np.empty((1, length, 19), np.int32),
+        words(x, 4)[None],
+        packed,
+        columns,
+        starts=columns.view(np.int32),
+        scales=columns,
+        small=False,
+        padding=zero * 0x01010101,
+        windows=[dict(size=3, stride=1, dilation=1, before=1)],
+    )
     bordered = np.pad(x.astype(int), [(1, 1), (0, 0)], constant_values=zero)
     np.testing.assert_array_equal(y[0], sum(bordered[tap : tap + length] @ weights[:, tap].T for tap in range(3)))
 
@@ -152,7 +167,7 @@ def test_byte_convolutions_pad_with_the_zero_point(length, channels, zero):
 def test_quantizes_to_a_plain_tensor(count, dtype, zero):
     x = np.random.default_rng(count).integers(-700, 700, count).astype(np.float32) / 4
     expected = np.clip(np.rint(x * 2) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-    inputs = [x, np.array(0.5, np.float32), np.array(zero, np.float32)]
+    inputs = dict(x=x, scale=np.float32(0.5), zero=np.float32(zero))
     np.testing.assert_array_equal(
-        run_guarded("low_precision_rows.quantize_elements", inputs, [expected.copy()]), expected
+        run_guarded("low_precision_rows.quantize_elements", expected.copy(), **inputs), expected
     )

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded, scattered
+from guarded import run_guarded, scattered, step
 
 from bbrt.chain_functions import Function
 from bbrt.errors import RunError
@@ -19,7 +19,7 @@ SIZES = [
 
 def product(a, b, output=None, extra=(), steps=()):
     output = np.empty_like(a @ b) if output is None else output
-    return run_guarded("matmul.product", [a, b, *extra], [output], steps)
+    return run_guarded("matmul.product", output, a=a, b=b, chain_inputs=extra, chain_steps=steps)
 
 
 def integers(random, dtype, *shape):
@@ -43,7 +43,7 @@ def test_batches_broadcast_and_a_chain_follows(dtype, rows, depth, columns):
     random = np.random.default_rng(0)
     a, b = integers(random, dtype, 2, 1, 3, rows, depth), integers(random, dtype, 1, 2, 3, depth, columns)
     offset = integers(random, dtype, 3, 1, columns)
-    result = product(scattered(a, random), b, extra=[offset], steps=chain_step(Function.ADD, dtype, 1, 1, 0))
+    result = product(scattered(a, random), b, extra=[offset], steps=[step(Function.ADD, dtype, 1, 1, 0)])
     np.testing.assert_array_equal(result, a @ b + offset)
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from guarded import chain_step, run_guarded, scattered
+from guarded import run_guarded, scattered, step
 
 from bbrt.chain_functions import Function
-from bbrt.compiler.primitives.kernels import Activation
+from bbrt.compiler.primitives.epilogue_steps import Activation
 from bbrt.errors import RunError
+from bbrt.kernels.products.tile import PANEL
 
-PANEL = 16
 NO_ADDEND = np.zeros((), np.float32)
 
 
@@ -21,8 +21,10 @@ def dense(x, weights, bias, addend=NO_ADDEND, clamp=(-np.inf, np.inf), extra=(),
     padding = -columns % PANEL
     panels = np.pad(weights, [(0, 0), (0, padding)]).reshape(depth, (columns + padding) // PANEL, PANEL)
     output = np.empty((*x.shape[:-1], columns + gap), np.float32)[..., :columns]
-    inputs = [x, panels.transpose(1, 0, 2).copy(), np.pad(bias, (0, padding)), addend, *extra]
-    return run_guarded("dense.product", inputs, [output], [*Activation(*clamp), *steps])
+    inputs = dict(x=x, weights=panels.transpose(1, 0, 2).copy(), bias=np.pad(bias, (0, padding)), addend=addend)
+    return run_guarded(
+        "dense.product", output, **inputs, activation=Activation(*clamp), chain_inputs=extra, chain_steps=steps
+    )
 
 
 @pytest.mark.parametrize("rows", [*range(14), 19, 47, 97, 159, 200])
@@ -56,7 +58,7 @@ def test_chain_runs_after_the_clamp(rows, columns):
     random = np.random.default_rng(0)
     x, weights, bias = integers(random, rows, 6), integers(random, 6, columns), integers(random, columns)
     by_column, by_row = integers(random, columns), integers(random, rows, 1)
-    steps = chain_step(Function.MULTIPLY, np.float32, 3, 2, 0) + chain_step(Function.SUBTRACT, np.float32, 2, 3, 1)
+    steps = [step(Function.MULTIPLY, np.float32, 3, 2, 0), step(Function.SUBTRACT, np.float32, 2, 3, 1)]
     result = dense(x, weights, bias, clamp=(0.0, np.inf), extra=[by_column, by_row], steps=steps, gap=2)
     np.testing.assert_array_equal(result, np.maximum(x @ weights + bias, 0) * by_column - by_row)
 

@@ -3,17 +3,19 @@ import pytest
 from guarded import run_guarded, scattered
 
 from bbrt.errors import RunError
-
-NO_ROWS, MASKED_ROWS, NAN_ROWS = range(3)
+from bbrt.kernels.sequences.attention import MASKED_ROWS, NAN_ROWS, NO_ROWS
 
 
 def attend(q, k, v, select=False, bias=0, lengths=0, positions=0, sinks=0, *, scale=0.3, softcap=0.0, fill=-np.inf,
            selected=True, guard=MASKED_ROWS, left=-1, right=-1, position=0):  # fmt: skip
-    optional = zip([select, bias, lengths, positions, sinks], [bool, np.float32, np.int64, np.int64, np.float32])
-    inputs = [q, k, v, *(np.asarray(array, dtype) for array, dtype in optional)]
+    masks = dict(
+        select=np.asarray(select, bool), bias=np.asarray(bias, np.float32), sinks=np.asarray(sinks, np.float32)
+    )
+    places = dict(lengths=np.asarray(lengths, np.int64), positions=np.asarray(positions, np.int64), position=position)
     output = np.empty((q.shape[0], q.shape[2], q.shape[1], v.shape[3] + 1), np.float32)[..., :-1]
-    parameters = [scale, softcap, fill, selected, guard, left, right, position]
-    return run_guarded("attention.softmax", inputs, [output], parameters).transpose(0, 2, 1, 3)
+    scoring = dict(scale=scale, softcap=softcap, fill=fill, selected=selected, guard=guard, left=left, right=right)
+    y = run_guarded("attention.softmax", output, queries=q, keys=k, values=v, **masks, **places, **scoring)
+    return y.transpose(0, 2, 1, 3)
 
 
 def reference(q, k, v, select=None, bias=0, lengths=None, positions=None, sinks=None, *, scale=0.3, softcap=0.0,

@@ -10,11 +10,12 @@ from bbrt.compiler.ir.building import made_by
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Node, Shape, Value
 from bbrt.compiler.optimize.rewriting import either_order, rule, with_scalar
-from bbrt.compiler.primitives.attention import Guard, Masks, Scoring, tiled_attention
+from bbrt.compiler.primitives.attention import Masks, Scoring, tiled_attention
 from bbrt.compiler.primitives.elementwise import equal, operands_of, where
 from bbrt.compiler.primitives.products import product, swap_last_axes
 from bbrt.compiler.primitives.reductions import softmax
 from bbrt.compiler.primitives.views import broadcast_to, broadcasted, fill_of, reshape, reshaped, with_rank
+from bbrt.kernels.sequences.attention import NAN_ROWS, NO_ROWS
 
 MAX_STEPS = 8  # between the first product and the softmax
 MAX_SCALE = 1e6  # a more extreme factor may be all that keeps the product in float32's range, so it stays where it is
@@ -161,5 +162,5 @@ def spelled_out_attention(node: Node) -> Value | None:
         if weights.shape[:-2] != leading:
             return None
         v, leading = _with_leading(v, leading, scores.shape[:-2]), scores.shape[:-2]
-    found = found._replace(scoring=found.scoring._replace(guard=Guard.NAN_ROWS if unguarded else Guard.NO_ROWS))
+    found = found._replace(scoring=found.scoring._replace(guard=NAN_ROWS if unguarded else NO_ROWS))
     return reshape(_build(found, v, (*leading, weights.shape[-2], v.shape[-2])), node.output.shape)

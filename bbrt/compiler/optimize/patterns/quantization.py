@@ -14,13 +14,14 @@ from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.patterns.weights import per_channel
 from bbrt.compiler.optimize.rewriting import either_order, rule
 from bbrt.compiler.optimize.stored_weights import quantized_of
-from bbrt.compiler.primitives.convolution import KERNEL_AXES, convolved
+from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import cast, mapped
 from bbrt.compiler.primitives.integer_convolution import byte_convolved
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.quantization import dequantized, quantized, saturated, steps_of
 from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
+from bbrt.kernels.images.convolution import MAX_AXES
 
 BYTE_PRODUCTS = (byte_dense, byte_convolved)
 MAX_DEPTH = 2**31 // 255**2  # a deeper sum could overflow int32, where the float product would not
@@ -57,7 +58,7 @@ def _per_tensor(value: Value, op: Primitive) -> tuple[Value, Value, Value] | Non
 @rule(dense, convolved)
 def integer_product(node: Node) -> Value | None:
     x, weights, bias = node.inputs
-    if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > KERNEL_AXES + 2):
+    if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > MAX_AXES + 2):
         return None
     parts = _per_tensor(x, dequantized)
     if not parts or parts[0].element not in (INT8, UINT8) or not 0 < weights.size <= MAX_DEPTH * weights.shape[-1]:  # type: ignore[operator]

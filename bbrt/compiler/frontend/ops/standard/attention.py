@@ -173,8 +173,8 @@ def LinearAttention(
     q, factor = with_default_scale(q, scale or None)
     decay = decay and _decay_factors(decay, (batch, tokens, heads, depth))
     beta = beta and broadcast_to(cast(beta, FLOAT32), (batch, tokens, heads))
-    given = dict(queries=q, keys=k, values=v, state=past_state, decay=decay, rates=beta)
-    inputs = {name: cast(x, FLOAT32) if x else constant(0, FLOAT32) for name, x in given.items()}
+    operands = dict(queries=q, keys=k, values=v, state=past_state, decay=decay, rates=beta)
+    inputs = {name: cast(x, FLOAT32) if x else constant(0, FLOAT32) for name, x in operands.items()}
     results = {
         "y": Type(FLOAT32, (batch, tokens, output_heads, width)),
         "state": Type(FLOAT32, (batch, heads, depth, width)),

@@ -12,11 +12,12 @@ from bbrt.compiler.ir.elements import FLOATS, INT8, UINT8
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.elementwise import absolute, cast, exp, log, sqrt, widened
 from bbrt.compiler.primitives.indexing import INDEXED, scatter
-from bbrt.compiler.primitives.pooling import KERNEL_AXES, pool, pool_indices
+from bbrt.compiler.primitives.pooling import pool, pool_indices
 from bbrt.compiler.primitives.reductions import reduce_max, reduce_mean, reduce_sum
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import channels_first, channels_last, full, reshape
 from bbrt.compiler.primitives.windows import windows_of
+from bbrt.kernels.images.pooling import MAX_AXES
 from bbrt.reduction_kinds import Pooling
 
 Sizes = Sequence[int] | None
@@ -57,7 +58,7 @@ def MaxPool(
     y = pool(x, kind=Pooling.LARGEST, **geometry)
     if outputs == 1:
         return [y]
-    require(len(kernel_shape) <= KERNEL_AXES, "indices are supported for at most {0} spatial axes", KERNEL_AXES)
+    require(len(kernel_shape) <= MAX_AXES, "indices are supported for at most {0} spatial axes", MAX_AXES)
     indices = pool_indices(
         channels_last(x), channels_last(y), windows=geometry["windows"], column_major=bool(storage_order)
     )
