@@ -5,9 +5,10 @@ import sys
 from benchmarks.command import parse_command_line, restart_without_blas_overrides
 from benchmarks.comparison import compare
 from benchmarks.report import Report
+from benchmarks.runtimes import FIXED_OPENVINO
 from benchmarks.workloads import DEFAULT_GROUPS, WORKLOADS
 
-PEERS = ("onnxruntime", "openvino")
+PEERS = ("onnxruntime", "openvino", FIXED_OPENVINO)
 
 
 def main() -> int:

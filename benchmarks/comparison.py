@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.feeds import Feed
-from benchmarks.runtimes import OPENERS, Model, Settings
+from benchmarks.runtimes import FIXED_OPENVINO, Model, Settings, open_runtime, sole_shapes
 from benchmarks.timing import median_seconds
 
 TOLERANCE = 1e-3
@@ -22,7 +22,7 @@ Outputs = Sequence[np.ndarray]
 class Comparison:
     """Each dictionary is keyed by runtime."""
 
-    seconds: dict[str, float] = field(default_factory=dict)  # per call; a runtime that fails is absent
+    seconds: dict[str, float] = field(default_factory=dict)  # per call; a runtime that fails or is not tried is absent
     differences: dict[str, float] = field(default_factory=dict)  # from the reference's outputs
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -32,7 +32,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float | None:
-        """The faster peer's time over bbrt's. A wrong answer earns none."""
+        """The fastest peer's time over bbrt's. A wrong answer earns none."""
         peers = [seconds for name, seconds in self.seconds.items() if name != "bbrt"]
         return None if self.failed or not peers else min(peers) / self.seconds["bbrt"]
 
@@ -81,8 +81,10 @@ def compare(
     runs = {}
     expected = None
     for name in (*peers, "bbrt"):
+        if name == FIXED_OPENVINO and sole_shapes(feeds) is None:
+            continue
         try:
-            runner = OPENERS[name](model, settings)
+            runner = open_runtime(name, model, settings, feeds)
             found = [list(map(np.asarray, runner.outputs(runner.run(feed)))) for feed in feeds]
         except Exception as error:  # whatever one runtime raises, the others still have figures to give
             comparison.problems[name] = f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -82,7 +82,8 @@ class Report:
         row = Row(item.name, item.group, comparison, floor_seconds, 1e-9 * work, unit)
         self._rows.append(row)
         times = comparison.seconds
-        cells = [_microseconds(times[name]) if name in times else "fails" for name in self._runtimes]
+        texts = dict.fromkeys(comparison.problems, "fails") | {name: _microseconds(times[name]) for name in times}
+        cells = [texts.get(name, "") for name in self._runtimes]
         cells += [
             _cell("{:.2f}x", comparison.ratio),
             _microseconds(floor_seconds) if floor_seconds else "",
@@ -99,7 +100,7 @@ class Report:
         groups: dict[str, list[Row]] = {}
         for row in self._rows:
             groups.setdefault(row.group, []).append(row)
-        self._print("\nThe faster peer's time over bbrt's, geometric mean:")
+        self._print("\nThe fastest peer's time over bbrt's, geometric mean:")
         means = {}
         for group, rows in (groups | {"all": self._rows}).items():
             ratios = {row.name: ratio for row in rows if (ratio := row.comparison.ratio)}

@@ -1,14 +1,18 @@
 """Opens a model in each runtime, with the same thread count, behind that runtime's ordinary Python call."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from benchmarks.feeds import Feed
 
 Model = str | bytes  # a path, or the file's contents
+Shapes = Mapping[str, tuple[int, ...]]
+FIXED_OPENVINO = "ov_fixed"  # OpenVINO, compiled for the one shape that a workload has
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def open_onnxruntime(model: Model, settings: Settings) -> Runner:
     return Runner(partial(session.run, None), list)
 
 
-def open_openvino(model: Model, settings: Settings) -> Runner:
+def open_openvino(model: Model, settings: Settings, shapes: Shapes | None = None) -> Runner:
     # Importing OpenVINO reports usage over the network unless its telemetry package cannot be imported.
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)
@@ -57,7 +61,26 @@ def open_openvino(model: Model, settings: Settings) -> Runner:
         # It would pin the calling thread, which the other runtimes share.
         "ENABLE_CPU_PINNING": False,
     }
-    return Runner(core.compile_model(core.read_model(model), "CPU", options), lambda result: result.to_tuple())
+    graph = core.read_model(model)
+    if shapes:
+        graph.reshape({name: openvino.PartialShape(list(shape)) for name, shape in shapes.items()})
+    return Runner(core.compile_model(graph, "CPU", options), lambda result: result.to_tuple())
 
 
-OPENERS = {"bbrt": open_bbrt, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
+OPENERS: dict[str, Callable[[Model, Settings], Runner]] = {
+    "bbrt": open_bbrt,
+    "onnxruntime": open_onnxruntime,
+    "openvino": open_openvino,
+}
+
+
+def sole_shapes(feeds: Sequence[Feed]) -> Shapes | None:
+    """The shape of each input, if all the feeds agree on it."""
+    first, *others = ({name: np.shape(value) for name, value in feed.items()} for feed in feeds)
+    return first if all(other == first for other in others) else None
+
+
+def open_runtime(name: str, model: Model, settings: Settings, feeds: Sequence[Feed]) -> Runner:
+    if name == FIXED_OPENVINO:
+        return open_openvino(model, settings, sole_shapes(feeds))
+    return OPENERS[name](model, settings)
