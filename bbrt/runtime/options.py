@@ -78,10 +78,37 @@ def cpu_quota(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup
     return quota
 
 
+def core_count(cpus: set[int], root: str = "/sys/devices/system/cpu") -> int:
+    """How many physical cores these CPUs belong to: a core's hardware threads share its vector units."""
+    if _read(f"{root}/smt/active").strip() == "0":
+        return len(cpus)
+    left, cores = set(cpus), 0
+    while left:
+        cores += 1
+        for siblings in _read(f"{root}/cpu{left.pop()}/topology/thread_siblings_list").replace(",", " ").split():
+            first, _, last = siblings.partition("-")
+            left.difference_update(range(int(first), int(last or first) + 1))
+    return cores
+
+
+def _openmp_threads() -> int | None:
+    """Ray and joblib set this for their workers. It is shared with other libraries, so nonsense is passed over."""
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the rest is for nested parallelism
+    return int(text) if text.isdecimal() and int(text) else None
+
+
+def _default_threads() -> int:
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    if len(cpus) == 1:
+        return 1
+    allowed = max(1, int(min(len(cpus), cpu_quota())))  # rounded down, or the quota would stall a run halfway
+    if asked := _openmp_threads():
+        return min(allowed, asked)
+    # No x86 core has over two hardware threads, so a small share of a large machine need not be looked at.
+    return allowed if 2 * allowed <= len(cpus) else min(allowed, core_count(cpus))
+
+
 def thread_count(threads: Any) -> int:
     if threads is None:
-        threads = number_from_environment("BBRT_NUM_THREADS", 1)
-    if threads is None:
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = max(1, int(min(cpus, cpu_quota())))  # rounded down, or the quota would stall a run halfway
+        threads = number_from_environment("BBRT_NUM_THREADS", 1) or _default_threads()
     return min(whole_number("threads", threads, 1), MAX_THREADS)

@@ -4,7 +4,7 @@ import pytest
 from sketches import sketch
 
 import bbrt
-from bbrt.runtime.options import cpu_quota, thread_count
+from bbrt.runtime.options import core_count, cpu_quota, thread_count
 
 
 @pytest.mark.parametrize(
@@ -26,11 +26,32 @@ def test_cgroup_quotas(tmp_path, membership, files, quota):
     assert cpu_quota(str(tmp_path / "membership"), str(tmp_path)) == quota
 
 
+@pytest.mark.parametrize(
+    "siblings, cpus, cores",
+    [
+        (["0,2", "1,3", "0,2", "1,3"], {0, 1, 2, 3}, 2),
+        (["0,2", "1,3", "0,2", "1,3"], {0, 1}, 2),
+        (["0-1", "0-1", "2", "3"], {0, 1, 2, 3}, 3),  # large cores and small ones
+        ([], {0, 1, 2}, 3),
+    ],
+)
+def test_physical_cores(tmp_path, siblings, cpus, cores):
+    for cpu, text in enumerate(siblings):
+        (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        (tmp_path / f"cpu{cpu}/topology/thread_siblings_list").write_text(text + "\n")
+    assert core_count(cpus, str(tmp_path)) == cores
+
+
 def test_the_default_thread_count(monkeypatch):
     monkeypatch.delenv("BBRT_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("bbrt.runtime.options.core_count", lambda cpus: len(cpus) - 2)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)), raising=False)
-    for quota, threads in ((float("inf"), 6), (2.5, 2), (0.2, 1)):
+    for quota, threads in ((2.5, 2), (0.2, 1), (5, 4), (float("inf"), 4)):
         monkeypatch.setattr("bbrt.runtime.options.cpu_quota", lambda quota=quota: quota)
+        assert thread_count(None) == threads
+    for text, threads in {"5": 5, "2,4": 2, "100": 6, "0": 4, "": 4, "all": 4, " 1 ": 1}.items():
+        monkeypatch.setenv("OMP_NUM_THREADS", text)
         assert thread_count(None) == threads
     monkeypatch.setenv("BBRT_NUM_THREADS", "3")
     assert [thread_count(threads) for threads in (None, 5, 10**6)] == [3, 5, 64]
