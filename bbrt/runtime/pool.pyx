@@ -1,7 +1,7 @@
 """The process's one thread pool. Workers start on first need, spin briefly after a job, then sleep.
 
-Each thread takes tasks from its own share first, so it meets the same data from one instruction to the next, and then
-helps with the others'. A job never waits for a worker that has not joined it.
+A job concerns only the workers that it wants. Each has a seat, on cache lines of its own, where the caller invites it
+and where it says that it has joined and left. A job never waits for a worker that has not joined it.
 """
 from libc.stdint cimport int64_t, intptr_t
 from libc.string cimport memset
@@ -10,6 +10,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from bbrt._kernels cimport Definition
 from bbrt.kernels.base.kernel cimport Call, Failure
+from bbrt.runtime.shares cimport Share, claim, next_distance, read, share_of
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -32,7 +33,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_unlock(pthread_mutex_t* mutex)
     int pthread_cond_init(pthread_cond_t* condition, void* attributes)
     int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex)
-    int pthread_cond_broadcast(pthread_cond_t* condition)
+    int pthread_cond_signal(pthread_cond_t* condition)
     int pthread_atfork(void* before, void* in_parent, void (*in_child)() noexcept nogil)
 
 cdef extern from "<sched.h>" nogil:
@@ -40,9 +41,10 @@ cdef extern from "<sched.h>" nogil:
 
 cdef extern from * nogil:
     """
-    #define READ(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
+    #define PUBLISH(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
     #define SWAP(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
-    #define FETCH_ADD(p, value) __atomic_fetch_add(p, value, __ATOMIC_SEQ_CST)
+    #define REPLACE(p, old, value) __sync_bool_compare_and_swap(p, old, value)
+    #define FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
     #if defined(__x86_64__)
     #include <xmmintrin.h>
     #define RELAX() _mm_pause()
@@ -58,39 +60,48 @@ cdef extern from * nogil:
     #define SET_MODE(mode)
     #endif
     """
-    int64_t read "READ"(int64_t* address)
+    void publish "PUBLISH"(int64_t* address, int64_t value)
     int64_t swap "SWAP"(int64_t* address, int64_t value)
-    int64_t fetch_add "FETCH_ADD"(int64_t* address, int64_t value)
+    bint replace "REPLACE"(int64_t* address, int64_t old, int64_t value)
+    void fence "FENCE"()
     void relax "RELAX"()
     unsigned int get_mode "GET_MODE"()
     void set_mode "SET_MODE"(unsigned int mode)
 
 
-cdef enum:
+cpdef enum:
     SPIN_NANOSECONDS = 100000  # bridges the small instructions between two large ones
-    SHARE_NANOSECONDS = 4000   # less work than this does not repay handing it to another core
-    STACK_BYTES = 4 << 20
 
-cdef struct Share:
-    int64_t next
-    int64_t end
-    char padding[112]  # keeps each counter on cache lines of its own
+cdef enum:
+    SHARE_NANOSECONDS = 4000  # less work than this does not repay handing it to another core
+    STACK_BYTES = 4 << 20
+    APART = 128  # bytes between what different cores write: processors fetch cache lines in pairs
+
+cdef enum:  # the states of a seat
+    IDLE, INVITED, WORKING
+
+cdef struct Seat:
+    int64_t state
+    int64_t threads  # of the last job that it was invited to
+    Share share
+    char gap[APART]
+    int64_t is_asleep  # apart from the rest, so that looking at it costs nothing while the worker stays awake
+    pthread_mutex_t mutex
+    pthread_cond_t wake
+    char last_gap[APART]
 
 cdef struct Pool:
     int64_t busy
-    int64_t job       # odd while a job is open
-    int64_t joined
-    int64_t sleepers
     int workers
-    int threads
+    char gap[APART]
+    int threads  # from here on is the job, which workers only read unless it fails
     const Definition* definition
     Call* call
     char* scratch
     unsigned int mode
     Failure failure
-    pthread_mutex_t mutex
-    pthread_cond_t wake
-    Share shares[MAX_THREADS]
+    char last_gap[APART]
+    Seat seats[MAX_THREADS]  # the first is the caller's
 
 cdef Pool pool
 
@@ -104,55 +115,65 @@ cdef int64_t now() noexcept nogil:
 cdef void reset() noexcept nogil:
     """Also runs in a forked child, which has none of the parent's workers."""
     memset(&pool, 0, sizeof(Pool))
-    pthread_mutex_init(&pool.mutex, NULL)
-    pthread_cond_init(&pool.wake, NULL)
 
 
 cdef void work(int thread) noexcept nogil:
-    cdef Share* share
-    cdef int64_t begin, count
+    cdef Share piece
     cdef Failure failure
-    cdef int turn
-    for turn in range(pool.threads):
-        share = &pool.shares[(thread + turn) % pool.threads]
-        while True:
-            count = max(1, (share.end - read(&share.next) + 1) // 2)  # large pieces first, small ones to even out
-            begin = fetch_add(&share.next, count)
-            if begin >= share.end:
-                break
-            failure = pool.definition.run(pool.call, begin, min(begin + count, share.end),
-                                          pool.scratch + thread * scratch_stride(pool.call))
+    cdef char* scratch = pool.scratch + thread * scratch_stride(pool.call)
+    cdef int distance = 0
+    while distance < pool.threads:
+        while claim(&pool.seats[(thread + distance) % pool.threads].share, &piece):
+            failure = pool.definition.run(pool.call, piece.next, piece.end, scratch)
             if failure != NULL:
                 pool.failure = failure
+        distance = next_distance(thread, distance)
 
 
-cdef void wait_for_job_after(int64_t seen) noexcept nogil:
+cdef void wake_children(int thread) noexcept nogil:
+    """Each thread wakes two more, since a system call for every worker would hold the caller up."""
+    cdef Seat* seat
+    cdef int child
+    for child in range(2 * thread + 1, min(2 * thread + 3, read(&pool.seats[thread].threads))):
+        seat = &pool.seats[child]
+        if read(&seat.is_asleep):
+            pthread_mutex_lock(&seat.mutex)
+            swap(&seat.is_asleep, 0)
+            pthread_mutex_unlock(&seat.mutex)
+            pthread_cond_signal(&seat.wake)
+
+
+cdef bint spin_until_invited(Seat* seat) noexcept nogil:
     cdef int64_t deadline = now() + SPIN_NANOSECONDS
     while now() < deadline:
         for _ in range(16):
-            if read(&pool.job) > seen:
-                return
+            if read(&seat.state) == INVITED:
+                return True
             relax()
-    pthread_mutex_lock(&pool.mutex)
-    fetch_add(&pool.sleepers, 1)
-    while read(&pool.job) <= seen:
-        pthread_cond_wait(&pool.wake, &pool.mutex)
-    fetch_add(&pool.sleepers, -1)
-    pthread_mutex_unlock(&pool.mutex)
+    return False
+
+
+cdef void sleep_until_woken(Seat* seat) noexcept nogil:
+    """The job may be over by then, but another is likely to follow."""
+    pthread_mutex_lock(&seat.mutex)
+    swap(&seat.is_asleep, 1)
+    while read(&seat.is_asleep) and read(&seat.state) != INVITED:
+        pthread_cond_wait(&seat.wake, &seat.mutex)
+    swap(&seat.is_asleep, 0)
+    pthread_mutex_unlock(&seat.mutex)
 
 
 cdef void* serve(void* given) noexcept nogil:
     cdef int thread = <int><intptr_t>given
-    cdef int64_t seen = 0, job
+    cdef Seat* seat = &pool.seats[thread]
     while True:
-        wait_for_job_after(seen)
-        fetch_add(&pool.joined, 1)
-        job = read(&pool.job)
-        if job & 1 and thread < pool.threads:
+        if not spin_until_invited(seat):
+            sleep_until_woken(seat)
+        wake_children(thread)
+        if replace(&seat.state, INVITED, WORKING):
             set_mode(pool.mode)
             work(thread)
-        fetch_add(&pool.joined, -1)
-        seen = job + (job & 1)
+            publish(&seat.state, IDLE)
 
 
 cdef void start_workers(int wanted) noexcept nogil:
@@ -165,6 +186,8 @@ cdef void start_workers(int wanted) noexcept nogil:
     pthread_attr_init(&attributes)
     pthread_attr_setstacksize(&attributes, STACK_BYTES)
     while pool.workers < wanted:
+        pthread_mutex_init(&pool.seats[pool.workers + 1].mutex, NULL)
+        pthread_cond_init(&pool.seats[pool.workers + 1].wake, NULL)
         if pthread_create(&thread, &attributes, serve, <void*><intptr_t>(pool.workers + 1)) != 0:
             break
         pthread_detach(thread)
@@ -173,29 +196,36 @@ cdef void start_workers(int wanted) noexcept nogil:
     pthread_sigmask(SIG_SETMASK, &previous, NULL)
 
 
-cdef Failure share_out(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
-                       char* scratch) noexcept nogil:
-    cdef int thread, spins = 0
-    if pool.workers < threads - 1:
-        start_workers(threads - 1)
-    pool.definition, pool.call, pool.scratch, pool.threads = definition, call, scratch, threads
-    pool.mode, pool.failure = get_mode(), NULL
-    for thread in range(threads):
-        pool.shares[thread].next = begin + (end - begin) * thread // threads
-        pool.shares[thread].end = begin + (end - begin) * (thread + 1) // threads
-    fetch_add(&pool.job, 1)
-    if read(&pool.sleepers):
-        pthread_mutex_lock(&pool.mutex)
-        pthread_cond_broadcast(&pool.wake)
-        pthread_mutex_unlock(&pool.mutex)
-    work(0)
-    fetch_add(&pool.job, 1)
-    while read(&pool.joined):
+cdef void dismiss(Seat* seat) noexcept nogil:
+    """Takes an invitation back, or else waits until the worker has left."""
+    cdef int spins = 0
+    if read(&seat.state) == INVITED and replace(&seat.state, INVITED, IDLE):
+        return
+    while read(&seat.state) != IDLE:
         spins += 1
         if spins < 4096:
             relax()
         else:
             sched_yield()  # the worker may be waiting for this core
+
+
+cdef Failure share_out(const Definition* definition, Call* call, Py_ssize_t begin, Py_ssize_t end, int threads,
+                       char* scratch) noexcept nogil:
+    cdef int thread
+    if pool.workers < threads - 1:
+        start_workers(threads - 1)
+    pool.definition, pool.call, pool.scratch, pool.threads = definition, call, scratch, threads
+    pool.mode, pool.failure = get_mode(), NULL
+    for thread in range(threads):
+        pool.seats[thread].share = share_of(thread, threads, begin, end)
+        publish(&pool.seats[thread].threads, threads)
+    for thread in range(threads - 1, 0, -1):  # children first: whoever is invited may wake them
+        publish(&pool.seats[thread].state, INVITED)
+    fence()  # a worker that goes to sleep now either sees its invitation or is seen to be asleep
+    wake_children(0)
+    work(0)
+    for thread in range(1, threads):
+        dismiss(&pool.seats[thread])
     return pool.failure
 
 

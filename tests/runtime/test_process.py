@@ -132,6 +132,27 @@ def test_a_forked_child_gets_its_own_pool_and_idle_workers_sleep(saved):
 
 
 @on_linux
+def test_a_job_wakes_only_the_workers_that_it_wants(saved):
+    code = """
+        import os, sys, time, numpy as np, bbrt
+        def switches():
+            while any(open(f"/proc/self/task/{worker}/stat").read().split()[2] != "S" for worker in workers):
+                time.sleep(0.01)
+            return [[line for line in open(f"/proc/self/task/{worker}/status") if "ctxt" in line] for worker in workers]
+        x, before = np.ones((400, 256), np.float32), set(os.listdir("/proc/self/task"))
+        bbrt.load(sys.argv[1], threads=12)(x)
+        workers = set(os.listdir("/proc/self/task")) - before
+        for threads in (2, 7):
+            start, model = switches(), bbrt.load(sys.argv[1], threads=threads)
+            for _ in range(20):
+                model(x)
+                switches()
+            print(len(workers), sum(old != new for old, new in zip(start, switches())))
+    """
+    assert run_python(code, saved) == "11 1\n11 6\n"
+
+
+@on_linux
 def test_memory_is_flat_and_falls_back_after_a_burst(saved):
     code = """
         import sys, threading, numpy as np, bbrt
