@@ -141,6 +141,9 @@ class Program(Record):
     listing: list[str]  # per instruction, its line in `explain`
     metadata: dict[str, str]
     frozen: Any = ()  # names of optional inputs that were compiled as constants
+    # With several outputs, rows of (user, used). They number the instructions, then the outputs, then what every run
+    # needs, and then things that instructions share. A call runs only what its outputs and every run lead to.
+    needs: Any = None
     # For reports only:
     declared: Any = None  # what the source says of itself: its "properties", and its ports' "shapes"
     flows: Any = None  # int64 rows of (writer, reader), numbering the inputs, then the instructions, then the outputs

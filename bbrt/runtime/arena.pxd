@@ -17,6 +17,7 @@ cdef struct Region:
     bint is_scratch      # the others belong to the model or the caller
     bint is_writable
     bint is_on_heap       # it has a chunk of the heap for part of a run, and `bind` does not reserve it
+    bint is_used         # by an instruction that is not skipped
     bint borrows         # that chunk is another region's
     Py_ssize_t start     # of that chunk
 
@@ -30,6 +31,7 @@ cdef struct Instruction:
     int kind
     int threads
     bint uses_heap
+    bint is_skipped  # no output that the call wants needs it, so it is neither prepared nor run
     const Definition* definition
     Place* places
     const int64_t* parameter_registers
@@ -41,6 +43,8 @@ cdef struct Instruction:
 cdef class Arena:
     cdef object program
     cdef list kernels, owned
+    cdef bytes selection  # from selection.py
+    cdef list rehearsed   # None, unless jobs are to be rehearsed, and their times put here
     cdef Instruction* instructions
     cdef Py_ssize_t instruction_count, register_count, region_count, step_count
     cdef int64_t* registers
@@ -61,6 +65,7 @@ cdef class Arena:
     cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
                            list kinds) except -1
     cdef int find_heap_regions(self) except -1
+    cdef int select(self, bytes selection) except -1
     cdef Failure admit(self, double extra, Call* call) noexcept nogil
     cdef Failure refuse(self, Py_ssize_t size, Call* call) noexcept nogil
     cdef Failure grow(self, Region* region, Py_ssize_t size, Call* call) noexcept nogil

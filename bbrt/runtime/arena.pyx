@@ -198,6 +198,27 @@ cdef class Arena:
                 instruction.uses_heap |= instruction.places[index].region.is_on_heap
         return 0
 
+    cdef int select(self, bytes selection) except -1:
+        """Skips the instructions that are not flagged, and those that only a skipped `bind` would prepare."""
+        cdef cnp.ndarray registers = self.program.registers
+        cdef Instruction* instruction
+        cdef Py_ssize_t position, index
+        cdef bint is_bound = True
+        for index in range(self.region_count):
+            self.regions[index].is_used = False
+        for position in range(1, self.instruction_count):
+            instruction = &self.instructions[position]
+            instruction.is_skipped = selection is not None and not selection[position]
+            if instruction.kind == BIND:
+                is_bound = not instruction.is_skipped
+            instruction.is_skipped |= not is_bound
+            for index in range(instruction.call.input_count + instruction.call.output_count):
+                instruction.places[index].region.is_used |= not instruction.is_skipped
+        memcpy(self.registers, registers.data, self.register_count * 8)  # sizes that are no longer read go back to 0
+        self.selection = selection
+        self.version += 1
+        return 0
+
     cdef Failure admit(self, double extra, Call* call) noexcept nogil:
         """Fails if the limit leaves no room for `extra` more bytes."""
         if self.allocated + extra <= self.max_memory:
@@ -344,10 +365,13 @@ cdef class Arena:
             if size < region.size:  # later stretches were checked against the old size
                 self.version += 1
             region.size = size
-            extra += size - region.capacity
+            if region.is_scratch or region.is_used or self.selection is None:
+                extra += size - region.capacity
         for index in range(position + 1, self.instruction_count):
             if self.instructions[index].kind == BIND:
                 break
+            if self.instructions[index].is_skipped:
+                continue
             self.failed = index
             failure = self.prepare(&self.instructions[index])
             if failure != NULL:

@@ -26,6 +26,7 @@ cnp.import_array()
 
 cdef enum:
     IDLE_ARENAS = 2
+    MAX_SELECTIONS = 64  # that are remembered: callers have a few, but could make up any number
 
 cdef Py_ssize_t LONGEST_AXIS = MAX_AXIS
 cdef int64_t NEVER = INT64_MAX
@@ -129,6 +130,7 @@ cdef class Binding:
     cdef bint late
     cdef int rank
     cdef Py_ssize_t region
+    cdef Py_ssize_t flag  # for an output, its place in a selection
     cdef Py_ssize_t extended  # for an output, the input that it is a longer form of, or -1
     cdef Py_ssize_t capacity  # for such an input, the register of the room along `axis`, or -1
     cdef int axis
@@ -174,6 +176,11 @@ cdef class Binding:
         arena.version += region.size != size
         region.data, region.size = array.data, size
         return 0
+
+    cdef bint needs_array(self, Arena arena) except -1:
+        """Whether this output is wanted, or something that is wanted is computed in its memory."""
+        return (arena.selection is None or arena.selection[self.flag]
+                or not self.late and arena.regions[self.region].is_used)
 
     cdef double output_bytes(self, Arena arena):
         cdef double size = self.dtype.itemsize
@@ -243,6 +250,7 @@ cdef class Executor:
     cdef Py_ssize_t max_memory, required_count
     cdef list input_bindings, output_bindings, idle
     cdef dict output_positions
+    cdef dict selections  # by the names of the outputs; None if the program always computes them all
     cdef frozenset frozen
     cdef readonly object hosting  # None unless runs need Python objects
     cdef bint has_extensions, is_outline
@@ -262,12 +270,14 @@ cdef class Executor:
             for binding in self.input_bindings:
                 if binding.port.default >= 0:
                     binding.default = arguments().default_of(program, binding.port)
-            for binding in self.output_bindings:
+            for flag, binding in enumerate(self.output_bindings, len(program.sources)):
+                binding.flag = flag
                 if binding.port.extends:
                     self.link(binding, binding.port.extends)
         except (ValueError, TypeError, LookupError, OverflowError) as error:
             raise ModelError(f"the op list is damaged: {error}") from error
         self.output_positions = {port.name: index for index, port in enumerate(program.outputs)}
+        self.selections = None if program.needs is None else {}
         self.required_count = sum([port.default < 0 for port in program.inputs])
         self.frozen = frozenset(program.frozen)
         if "host" in program.kernels or any([port.element in (OBJECT, STRING)
@@ -278,7 +288,7 @@ cdef class Executor:
     def run(self, feed, outputs=None, out=None, timeout=None):
         """Runs on a dict of inputs by name, and returns a dict of outputs by name.
 
-        `outputs` names the outputs to return, `out` maps output names to arrays to write into, and `timeout` is in
+        `outputs` names the outputs to compute, `out` maps output names to arrays to write into, and `timeout` is in
         seconds.
         """
         cdef Py_ssize_t index
@@ -288,7 +298,8 @@ cdef class Executor:
             outputs = arguments().check_output_names(self.program, outputs)
         if out is not None and not (type(out) is dict and self.are_outputs(out)):
             out = arguments().check_out_names(self.program, out)
-        cdef list results = self.execute(self.inputs_of(feed), out, timeout, NULL)
+        cdef bytes selection = None if outputs is None or self.selections is None else self.selection_of(outputs, out)
+        cdef list results = self.execute(self.inputs_of(feed), out, timeout, NULL, selection)
         if outputs is None:
             return {(<Binding>self.output_bindings[index]).name: results[index] for index in range(len(results))}
         return {name: results[self.output_positions[name]] for name in outputs}
@@ -330,6 +341,25 @@ cdef class Executor:
         self.execute(list(values), None, None, <Tally*>tallies.data)
         return tallies.tolist()
 
+    def rehearse(self, list values):
+        """Runs once on this thread alone, and returns for each job the nanoseconds that each thread would work."""
+        cdef Arena arena = self.take_arena()
+        arena.rehearsed = jobs = []
+        self.execute_on(arena, list(values), None, &NEVER, NULL, None)
+        arena.rehearsed = None
+        self.idle.append(arena)
+        return jobs
+
+    cdef bytes selection_of(self, object outputs, dict out):
+        names = tuple(outputs) if out is None else (*outputs, *out)
+        selection = self.selections.get(names, names)
+        if selection is names:
+            from bbrt.runtime.selection import select
+            if len(self.selections) >= MAX_SELECTIONS:
+                self.selections.clear()
+            selection = self.selections[names] = select(self.program, set(names))
+        return selection
+
     cdef int link(self, Binding output, object extends) except -1:
         cdef Binding source
         output.extended, output.axis, capacity = extends
@@ -369,14 +399,15 @@ cdef class Executor:
             arguments().check_feed(self.program, feed)
         return values
 
-    cdef list execute(self, list values, dict out, object timeout, Tally* tallies):
+    cdef list execute(self, list values, dict out, object timeout, Tally* tallies, bytes selection=None):
         cdef Deadline deadline = timeout if timeout is None or type(timeout) is Deadline else Deadline(timeout)
         if self.is_outline or self.piecewise is not None and self.piecewise.takes(values):
             return self._run_piecewise(values, out, deadline, None)
         cdef Arena arena = self.take_arena()
         cdef bint is_fresh = arena.allocated == 0
         try:
-            return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, tallies)
+            return self.execute_on(arena, values, out, &NEVER if deadline is None else &deadline.time, tallies,
+                                   selection)
         except GuardFailed as failed:
             return self._run_piecewise(values, out, deadline, failed)
         except RunError:
@@ -387,7 +418,7 @@ cdef class Executor:
                 self.idle.append(arena)
         arena = None  # what other shapes left behind may be all that stood in the way
         self.idle = [Arena(self.program, self.threads, self.max_memory)]
-        return self.execute(values, out, deadline, tallies)
+        return self.execute(values, out, deadline, tallies, selection)
 
     cdef int separate(self, list values, dict out) except -1:
         """Copies the inputs that the arrays in `out` would overwrite before they are read."""
@@ -410,7 +441,7 @@ cdef class Executor:
         cdef Failure failure
         cdef double size = 0
         for binding in self.output_bindings:
-            if with_late or not binding.late:
+            if (with_late or not binding.late) and binding.needs_array(arena):
                 size += binding.output_bytes(arena)
         failure = arena.admit(size, &arena.instructions[0].call)
         if failure != NULL:
@@ -441,7 +472,8 @@ cdef class Executor:
                     values[binding.extended], moved = growing.moved(needed), True
         return moved
 
-    cdef list execute_on(self, Arena arena, list values, dict out, const int64_t* deadline, Tally* tallies):
+    cdef list execute_on(self, Arena arena, list values, dict out, const int64_t* deadline, Tally* tallies,
+                         bytes selection):
         cdef object host = None
         cdef list results = []
         cdef Binding binding
@@ -449,6 +481,8 @@ cdef class Executor:
         cdef Py_ssize_t index, detached = -1
         cdef bint is_limited = self.max_memory != PY_SSIZE_T_MAX
         cdef list given = values
+        if selection is not arena.selection:
+            arena.select(selection)
         if self.hosting is not None:
             host, values = self.hosting.start(), list(values)  # handles would mean nothing to a second attempt
         for index in range(len(values)):
@@ -466,7 +500,7 @@ cdef class Executor:
         if is_limited:
             self.admit_outputs(arena, False)
         for binding in self.output_bindings:
-            if binding.late:
+            if binding.late or not binding.needs_array(arena):
                 results.append(None)
             elif binding.extended >= 0 and type(values[binding.extended]) is Growing:
                 array = binding.attach_output(arena, (<Growing>values[binding.extended]).buffer)
@@ -481,7 +515,7 @@ cdef class Executor:
             self.admit_outputs(arena, True)
         for index in range(len(results)):
             binding = <Binding>self.output_bindings[index]
-            if binding.late:
+            if binding.late and binding.needs_array(arena):
                 given_array = None if out is None else out.get(binding.name)
                 if detached < 0 and given_array is None and binding.can_detach(arena):
                     detached = index

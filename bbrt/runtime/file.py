@@ -151,6 +151,7 @@ def _is_well_typed(program: Program) -> bool:
         _all_are(np.ndarray, arrays)
         and all(array.dtype == np.int64 for array in arrays)
         and all(isinstance(items, list | tuple) and _all_are(str, items) for items in texts)
+        and (program.needs is None or (isinstance(program.needs, np.ndarray) and program.needs.shape[1:] == (2,)))
         and len(program.sources) == len(program.listing)
         and isinstance(program.region_count, int)
         and isinstance(program.metadata, dict)

@@ -12,6 +12,7 @@ from bbrt.runtime.arena cimport (
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.allocation cimport allocate, append, free_all, free_chunk, holds_operands, move
 from bbrt.runtime.pool cimport dispatch, now
+from bbrt.runtime.rehearsal cimport rehearse
 
 from bbrt.errors import Error, GuardFailed, RunError, Timeout
 from bbrt.program import storage_dtype
@@ -40,13 +41,17 @@ cdef struct Walk:
     Failure failure
 
 
-cdef inline Failure run_slice(Instruction* instruction, Walk* state, char* scratch) noexcept nogil:
+cdef inline Failure run_slice(Arena arena, Instruction* instruction, Walk* state) noexcept nogil:
     cdef Call* call = &instruction.call
     cdef Py_ssize_t begin = state.task, end = call.tasks
     if call.nanoseconds > SLICE_NANOSECONDS:
         end = min(end, begin + instruction.threads * (1 + <Py_ssize_t>(end * (SLICE_NANOSECONDS / call.nanoseconds))))
         state.task = end if end < call.tasks else 0
-    return dispatch(instruction.definition, call, begin, end, instruction.threads, scratch)
+    if arena.rehearsed is not None:
+        with gil:
+            return rehearse(instruction.definition, call, begin, end, instruction.threads, arena.workspace.data,
+                            arena.rehearsed)
+    return dispatch(instruction.definition, call, begin, end, instruction.threads, arena.workspace.data)
 
 
 cdef bint walk(Arena arena, Walk* state) noexcept nogil:
@@ -60,6 +65,9 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
     cdef int index
     while position < arena.instruction_count:
         instruction = &arena.instructions[position]
+        if instruction.is_skipped:
+            position += 1
+            continue
         call = &instruction.call
         next = position + 1
         work += call.nanoseconds
@@ -80,7 +88,7 @@ cdef bint walk(Arena arena, Walk* state) noexcept nogil:
             for index in range(call.input_count + call.output_count):
                 call.operands[index].data = instruction.places[index].region.data + instruction.places[index].offset
         if instruction.kind == KERNEL:
-            state.failure = run_slice(instruction, state, arena.workspace.data)
+            state.failure = run_slice(arena, instruction, state)
             next = position if state.task else next
         elif instruction.kind == BIND:
             if instruction.version != arena.version and position != 0:

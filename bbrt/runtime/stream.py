@@ -73,7 +73,8 @@ class Stream:
         if out is not None:
             self._not_carried(out := arguments.check_out_names(self._model.program, out))
         state = self._state if len(self._state) == len(self._sources) else self._completed(feed)
-        results = self._model.run({**feed, **state}, None, out, timeout)
+        wanted = None if outputs is None else [*returned, *self._carry]
+        results = self._model.run({**feed, **state}, wanted, out, timeout)
         self._state = {target: results[source] for source, target in self._carry.items()}
         return {name: results[name] for name in returned}
 

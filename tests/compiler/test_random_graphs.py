@@ -46,3 +46,5 @@ def compare(model, feeds, expected, tmp_path):
             assert_close(fast, right, TOLERANCE)
             assert_close(fast, slow, TOLERANCE)
             assert_close(again, right, TOLERANCE)
+        for port, right in zip(optimized.outputs, wanted):
+            assert_close(optimized.run(feed, [port.name])[port.name], right, TOLERANCE)

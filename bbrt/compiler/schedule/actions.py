@@ -18,8 +18,8 @@ DECLARE = ""  # no instruction: it begins its inputs' lives, ahead of the arms o
 
 
 class HostCall:
-    def __init__(self, name: str, keywords: dict[str, object]) -> None:
-        self.name, self.keywords = name, keywords
+    def __init__(self, name: str, keywords: dict[str, object], has_effects: bool) -> None:
+        self.name, self.keywords, self.has_effects = name, keywords, has_effects
 
 
 class Action:

@@ -15,6 +15,7 @@ from bbrt.compiler.ir.graph import Shape, Value
 from bbrt.compiler.ir.interface import Interface, public_shape
 from bbrt.compiler.schedule.actions import DECLARE, Action, HostCall, Parameter, Schedule, Scope, Stack, Stretch
 from bbrt.compiler.schedule.buffers import Buffer, Storage
+from bbrt.compiler.schedule.needs import Placed, find_needs
 from bbrt.compiler.schedule.registers import Registers
 from bbrt.compiler.schedule.strides import View
 from bbrt.program import Port, Program
@@ -122,7 +123,10 @@ class Emitter:
             self.offsets[buffer] = registers.combine("max", [ends[other] for other in below] or [registers.constant(0)])
             size = sizes.get(buffer.size)
             if size is None:
-                size = sizes[buffer.size] = registers.of(dims.ceiling_divide(buffer.size, ALIGNMENT) * ALIGNMENT)
+                size = registers.of(dims.ceiling_divide(buffer.size, ALIGNMENT) * ALIGNMENT)
+                if len(self.schedule.outputs) > 1:  # nothing checks the sizes of an instruction that is skipped
+                    size = registers.apply("max", size, registers.constant(0))
+                sizes[buffer.size] = size
             ends[buffer] = registers.apply("add", self.offsets[buffer], size)
         covered = {other for below in stack.below.values() for other in below}
         self.heights[stack] = registers.combine("max", [end for buffer, end in ends.items() if buffer not in covered])
@@ -188,6 +192,7 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
         known[stretch.scope] = len(registers.computed)
     outputs = emitter.output_ports(interface.output_names)
     constants = [emitter.stored(array) for array in emitter.constants.values()]
+    instructions = [(each, action) for each in schedule.stretches for action in (Action("bind"), *_actions_of(each))]
     return Program(
         inputs=inputs,
         outputs=outputs,
@@ -204,14 +209,15 @@ def emit(schedule: Schedule, interface: Interface) -> Program:
         listing=emitter.listing,
         metadata=interface.metadata,
         frozen=list(interface.frozen),
+        needs=find_needs(schedule, instructions),
         declared=interface.declared,
-        flows=_flows(schedule),
+        flows=_flows(schedule, instructions),
     )
 
 
-def _flows(schedule: Schedule) -> np.ndarray:
+def _flows(schedule: Schedule, instructions: Sequence[Placed]) -> np.ndarray:
     actions = [Action("input", outputs=[view]) for view in schedule.inputs]
-    actions += [action for stretch in schedule.stretches for action in (Action("bind"), *_actions_of(stretch))]
+    actions += [action for _, action in instructions]
     actions += [Action("output", [view]) for view in schedule.outputs]
     writers: dict[Buffer, list[int]] = {}
     flows = []

@@ -79,7 +79,7 @@ def _call_step(placer: Placer, node: Node) -> None:
 def _call_host(placer: Placer, node: Node) -> None:
     inputs = [placer.view(value) for value in node.inputs]
     outputs = [placer.destination(value, "strided") for value in node.outputs]
-    call = HostCall(node.attributes["name"], node.attributes["keywords"])
+    call = HostCall(node.attributes["name"], node.attributes["keywords"], not node.attributes["pure"])
     placer.act("host", inputs, outputs, [call], note=call.name)
 
 
