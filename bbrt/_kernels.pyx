@@ -232,7 +232,7 @@ cdef Failure prepare_call(const Definition* definition, Call* call) noexcept nog
         if not obeys(&definition.rules[definition.inputs + index], &call.outputs[index], call.operands):
             return mismatch()
     call.tasks = 1
-    call.scratch_bytes = 0
+    call.early_tasks = call.scratch_bytes = call.shared_bytes = 0
     call.flops = call.traffic = call.nanoseconds = 0
     for index in range(call.input_count + call.output_count):
         call.traffic += min(call.operands[index].size, call.operands[index].span) * call.operands[index].itemsize

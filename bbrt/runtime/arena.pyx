@@ -280,10 +280,11 @@ cdef class Arena:
             failure = prepare_call(instruction.definition, call)
             if failure != NULL:
                 return failure
-            if not 0 <= call.scratch_bytes < LARGEST or call.tasks >= LARGEST:
+            if not (0 <= call.scratch_bytes < LARGEST and 0 <= call.shared_bytes < LARGEST and call.tasks < LARGEST):
                 return "a size is too large"
             instruction.threads = threads_for(call)
-            self.workspace.size = max(self.workspace.size, instruction.threads * scratch_stride(call))
+            self.workspace.size = max(self.workspace.size,
+                                      instruction.threads * scratch_stride(call) + call.shared_bytes)
             return NULL
         call.nanoseconds = 5
         if kind == REQUIRE:

@@ -45,8 +45,10 @@ def run_kernel(str name, list inputs, list outputs, list parameters):
             raise RunError("an operand has too many axes, or negative strides")
     failure = prepare_call(&kernel.definition, &call)
     if failure == NULL:
-        scratch = <char*>zeroed(call.scratch_bytes, owned)
+        scratch, call.shared = <char*>zeroed(call.scratch_bytes, owned), <char*>zeroed(call.shared_bytes, owned)
         with nogil:
-            failure = dispatch(&kernel.definition, &call, 0, call.tasks, 1, scratch)
+            failure = dispatch(&kernel.definition, &call, 0, call.early_tasks, 1, scratch)
+            if failure == NULL:
+                failure = dispatch(&kernel.definition, &call, call.early_tasks, call.tasks, 1, scratch)
     if failure != NULL:
         raise RunError(failure.decode().format(call.details[0], call.details[1]))

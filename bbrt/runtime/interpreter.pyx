@@ -11,7 +11,7 @@ from bbrt.runtime.arena cimport (
 )
 from bbrt.runtime.arrays cimport make_array
 from bbrt.runtime.allocation cimport allocate, append, free_all, free_chunk, holds_operands, move
-from bbrt.runtime.pool cimport dispatch, now
+from bbrt.runtime.pool cimport dispatch, now, scratch_stride
 from bbrt.runtime.rehearsal cimport rehearse
 
 from bbrt.errors import Error, GuardFailed, RunError, Timeout
@@ -43,15 +43,18 @@ cdef struct Walk:
 
 cdef inline Failure run_slice(Arena arena, Instruction* instruction, Walk* state) noexcept nogil:
     cdef Call* call = &instruction.call
-    cdef Py_ssize_t begin = state.task, end = call.tasks
+    cdef Py_ssize_t begin = state.task, end = call.early_tasks if begin < call.early_tasks else call.tasks, most
+    cdef int threads = instruction.threads
     if call.nanoseconds > SLICE_NANOSECONDS:
-        end = min(end, begin + instruction.threads * (1 + <Py_ssize_t>(end * (SLICE_NANOSECONDS / call.nanoseconds))))
-        state.task = end if end < call.tasks else 0
-    if arena.rehearsed is not None:
+        most = threads * (1 + <Py_ssize_t>(call.tasks * (SLICE_NANOSECONDS / call.nanoseconds)))
+        end = min(end, begin + most)
+    state.task = end if end < call.tasks else 0
+    call.shared = arena.workspace.data + threads * scratch_stride(call)
+    threads = min(<Py_ssize_t>threads, end - begin)
+    if arena.rehearsed is not None and threads:
         with gil:
-            return rehearse(instruction.definition, call, begin, end, instruction.threads, arena.workspace.data,
-                            arena.rehearsed)
-    return dispatch(instruction.definition, call, begin, end, instruction.threads, arena.workspace.data)
+            return rehearse(instruction.definition, call, begin, end, threads, arena.workspace.data, arena.rehearsed)
+    return dispatch(instruction.definition, call, begin, end, threads, arena.workspace.data)
 
 
 cdef bint walk(Arena arena, Walk* state) noexcept nogil:

@@ -41,9 +41,12 @@ cdef struct Call:
     int parameter_count
     int threads  # that may share the tasks. It can change how the work is divided, but never a result.
     void* plan
+    char* shared  # which moves between calls, as `data` does
     # What `prepare` may set:
     Py_ssize_t tasks          # independent pieces of work; 1 unless set, and `run` is skipped at 0
+    Py_ssize_t early_tasks    # how many of them must be done before any of the others starts
     Py_ssize_t scratch_bytes  # per thread, 64-byte aligned
+    Py_ssize_t shared_bytes   # at `shared`, likewise aligned, where early tasks leave their results for the others
     double flops
     double traffic            # bytes moved; the operands' sizes unless set
     double nanoseconds        # a rough guess that decides on threads and the GIL; from the two above unless set

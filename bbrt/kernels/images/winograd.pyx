@@ -16,7 +16,7 @@ from bbrt.kernels.base.prefetch cimport Prefetcher, expect, forget, spread
 from bbrt.kernels.images.windows cimport Axis, ConvolutionParameters, input_index, is_inside, load_lanes, reach_of
 from bbrt.kernels.images.winograd_outputs cimport finish_tiles
 from bbrt.kernels.images.winograd_plan cimport (
-    LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_tiles, prepare,
+    LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_band, list_tiles, prepare,
 )
 from bbrt.kernels.images.winograd_transforms cimport transform_filter, transform_input
 
@@ -141,7 +141,7 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
                           Prefetcher* prefetcher) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
     cdef Py_ssize_t segment, chunk, first, panel, tile, size = plan.chunk
-    cdef Py_ssize_t runs = plan.columns // PANEL * plan.direct.windows.taps
+    cdef Py_ssize_t runs = ceiling_divide(columns, PANEL) * plan.direct.windows.taps
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
     cdef const float* rows[MAX_TILES]
     cdef const float* inputs
@@ -210,6 +210,43 @@ cdef void expect_areas(Prefetcher* prefetcher, const Winograd* plan, const Call*
                    area.width * stream.stride, axes[1].count * stream.stride, area.lines)
 
 
+cdef inline float* shared_products(const Winograd* plan, const Call* call, Py_ssize_t number,
+                                   Py_ssize_t group) noexcept nogil:
+    return <float*>call.shared + (number * plan.groups + group) * plan.points * plan.product_stride
+
+
+cdef void multiply_parts(const Winograd* plan, const Call* call, Block* block, Py_ssize_t begin,
+                         Py_ssize_t end) noexcept nogil:
+    cdef const ProductInputs* inputs = <ProductInputs*>call.operands
+    cdef Py_ssize_t task, number, group, offset, column, columns
+    cdef Prefetcher prefetcher
+    forget(&prefetcher)
+    for task in range(begin, end):
+        number, group = task // plan.block_tasks, task % plan.block_tasks // plan.parts
+        if task == begin or task % plan.block_tasks == 0:
+            list_tiles(plan, block, number)
+            transform_inputs(plan, block, <const float*>inputs.x.data)
+        offset = task % plan.parts * plan.part_columns
+        column = group * plan.columns + offset
+        columns = min(plan.part_columns, plan.columns - offset, plan.direct.epilogue.columns - column)
+        if columns > 0:
+            block.products = shared_products(plan, call, number, group) + offset
+            multiply_points(plan, block, &floats(&inputs.weights)[column * inputs.weights.shape[1]], columns,
+                            &prefetcher)
+
+
+cdef Failure finish_band(const Winograd* plan, const Call* call, Block* block, Workspace* workspace,
+                         Py_ssize_t task) noexcept nogil:
+    cdef Py_ssize_t number = task // plan.groups // plan.block[0], group = task % plan.groups, earlier = 0
+    cdef Py_ssize_t column = group * plan.columns, columns = min(plan.columns, plan.direct.epilogue.columns - column)
+    cdef Area area = list_band(plan, block, number, task // plan.groups % plan.block[0], &earlier)
+    if block.count == 0:
+        return NULL
+    block.products = shared_products(plan, call, number, group) + earlier * plan.columns
+    finish_tiles(plan, call, block, column, columns)
+    return run_epilogue(plan, call, area, workspace, column, columns)
+
+
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Winograd* plan = <Winograd*>call.plan
@@ -228,12 +265,19 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     block.filters = block.products + plan.points * plan.product_stride
     block.zeros = <float*>memset(block.filters + LINE * filter_stride(plan), 0, plan.channels * sizeof(float))
     block.windows = <const float**>(block.zeros + plan.channels)
+    if begin < call.early_tasks:
+        multiply_parts(plan, call, &block, begin, end)
+        return NULL
+    if call.early_tasks:
+        while begin < end and failure == NULL:
+            failure = finish_band(plan, call, &block, &workspace, begin - call.early_tasks)
+            begin += 1
     while begin < end and failure == NULL:
         number, first_task = begin // plan.block_tasks, begin % plan.block_tasks
         last_task = min(first_task + end - begin, plan.block_tasks)
         begin += last_task - first_task
         if last_task == plan.block_tasks:
-            last_task = epilogue.column_tasks
+            last_task = plan.groups
         list_tiles(plan, &block, number)
         transform_inputs(plan, &block, <const float*>inputs.x.data)
         area = area_of(plan, number)

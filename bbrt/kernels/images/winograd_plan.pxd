@@ -1,6 +1,8 @@
 """How Winograd convolution cuts its output into tiles and blocks, and whether that beats the direct kernel."""
+from libc.math cimport INFINITY
+
 from bbrt.kernels.images.convolution cimport Convolution, prepare_windows
-from bbrt.kernels.products.epilogue cimport Epilogue, ProductInputs, has_few_columns, multiply_floats
+from bbrt.kernels.products.epilogue cimport TASK_COLUMNS, Epilogue, ProductInputs, multiply_floats, useful_threads
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide
 from bbrt.kernels.base.simd cimport LANES
 from bbrt.kernels.products.tile cimport PANEL
@@ -16,6 +18,8 @@ cdef enum:
     SQUARE = 36  # points of a 6 x 6 tile
     LINE = 8     # and of one along a line
     MAX_OUTPUTS = 16  # of a tile
+    TRANSFORM_COLUMNS = 5  # transforming a tile costs as much as multiplying it by this many columns
+    PASSING_COLUMNS = 4    # passing a tile's products to another thread costs about as much as this many columns
 
 cdef struct Tiling:  # of one axis. A unit is `spacing` interleaved tiles of `outputs` outputs each.
     Py_ssize_t outputs
@@ -37,7 +41,12 @@ cdef struct Winograd:
     Py_ssize_t chunk     # channels
     Py_ssize_t input_stride  # between points
     Py_ssize_t product_stride
-    Py_ssize_t block_tasks  # 1, or one for each TASK_COLUMNS columns
+    Py_ssize_t groups    # of that many columns
+    # A task is a block by a part of a group. If groups have several parts, those are early tasks, which leave their
+    # products in shared memory. A later task then finishes a group in one band of a block's units.
+    Py_ssize_t part_columns
+    Py_ssize_t parts
+    Py_ssize_t block_tasks  # 1, or one for each part
     bint streams_weights
 
 cdef struct Tile:
@@ -100,18 +109,57 @@ cdef inline Py_ssize_t choose_blocks(Winograd* plan, Py_ssize_t bands, Py_ssize_
     return ceiling_divide(bands, plan.block[0]) * plan.blocks_across
 
 
+cdef inline Py_ssize_t block_tiles(const Winograd* plan) noexcept nogil:
+    return plan.block[0] * plan.block[1] * plan.tilings[0].spacing * plan.tilings[1].spacing
+
+
+cdef inline Py_ssize_t filter_tiles(const Winograd* plan) noexcept nogil:
+    """Transforming the weights costs as much as multiplying this many tiles by them."""
+    return 13 if plan.points == SQUARE else 8
+
+
+cdef inline Py_ssize_t divide_among(Winograd* plan, Py_ssize_t bands, Py_ssize_t most_units,
+                                    Py_ssize_t threads) noexcept nogil:
+    """Chooses the blocks and parts that leave the busiest thread least to do, and gives the count of blocks.
+
+    Each further block transforms the weights again, and each further part the inputs.
+    """
+    cdef Py_ssize_t blocks = choose_blocks(plan, bands, most_units), fewest = blocks, best_units = most_units
+    cdef Py_ssize_t columns = plan.columns, across, rounds, units, extra_columns = 0
+    cdef double time, best = INFINITY
+    while columns >= PANEL:
+        across = plan.groups * ceiling_divide(plan.columns, columns)
+        for rounds in range(ceiling_divide(fewest * across, threads), ceiling_divide(fewest * across, threads) + 2):
+            blocks = rounds * threads // across
+            units = ceiling_divide(bands * plan.tilings[1].units, blocks)
+            if bands >= blocks:
+                units = ceiling_divide(bands, blocks) * plan.tilings[1].units
+            units = min(units, most_units)
+            blocks = choose_blocks(plan, bands, units)
+            time = (<double>ceiling_divide(blocks * across, threads)
+                    * ((block_tiles(plan) + filter_tiles(plan)) * (columns + extra_columns)
+                       + TRANSFORM_COLUMNS * block_tiles(plan)))
+            if time < best:
+                best, best_units, plan.part_columns = time, units, columns
+        if fewest * plan.groups >= threads:  # whole groups can keep every thread busy, and need no shared memory
+            break
+        columns, extra_columns = columns // (2 * PANEL) * PANEL, PASSING_COLUMNS + LANES // 2  # narrow tiles are slower
+    return choose_blocks(plan, bands, best_units)
+
+
 cdef inline Failure prepare(Call* call) noexcept nogil:
     cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef Winograd* plan = <Winograd*>call.plan
     cdef Failure failure = prepare_windows(call, multiply_floats)
     cdef const Epilogue* epilogue = &plan.direct.epilogue
-    cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth
+    cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth, threads
     cdef double operations
     if failure != NULL or inputs.x.rank > 4 or call.flops == 0 or not choose_tiling(plan):
         plan.points = 0
         return failure
     plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
-    plan.columns = ceiling_divide(epilogue.columns, epilogue.column_tasks * PANEL) * PANEL
+    plan.groups = ceiling_divide(epilogue.columns, TASK_COLUMNS)
+    plan.part_columns = plan.columns = ceiling_divide(epilogue.columns, plan.groups * PANEL) * PANEL
     plan.chunk = even_share(plan.direct.windows.channels, CHUNK_FLOATS // plan.columns)
     depth, vectors = plan.segments * plan.channels, ceiling_divide(epilogue.columns, LANES)
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
@@ -121,19 +169,19 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     blocks = choose_blocks(plan, bands, units)
     # In vector multiply-adds, each of which takes a half cycle. The others are transforms, which the cache limits.
     tiles = bands * plan.tilings[1].units * unit_tiles
-    operations = plan.points * (<double>depth * vectors * (tiles + (13 if plan.points == SQUARE else 8) * blocks)
-                                + 5.0 * tiles * (depth // LANES + vectors))
+    operations = plan.points * (<double>depth * vectors * (tiles + filter_tiles(plan) * blocks)
+                                + <double>TRANSFORM_COLUMNS * tiles * (depth // LANES + vectors))
     if operations * 1.2 > call.flops / 2 / epilogue.columns * vectors:
         plan.points = 0
         return NULL
-    if blocks % call.threads and has_few_columns(epilogue, call):
-        blocks = ceiling_divide(blocks, call.threads) * call.threads
-        units = ceiling_divide(bands * plan.tilings[1].units, blocks)
-        if bands >= blocks:
-            units = ceiling_divide(bands, blocks) * plan.tilings[1].units
-        blocks = choose_blocks(plan, bands, min(units, plan.block[0] * plan.block[1]))
-    plan.block_tasks = 1 if blocks % call.threads == 0 and blocks < 4 * call.threads else epilogue.column_tasks
-    tiles = plan.block[0] * plan.block[1] * unit_tiles
+    threads = useful_threads(call, call.flops)
+    if threads > 1:
+        blocks = divide_among(plan, bands, units, threads)
+    plan.parts = ceiling_divide(plan.columns, plan.part_columns)
+    plan.block_tasks = plan.groups * plan.parts
+    if plan.parts == 1 and blocks % threads == 0 and blocks < 4 * threads:
+        plan.block_tasks = 1
+    tiles = block_tiles(plan)
     # An odd number of cache lines between points spreads them over the cache's sets.
     plan.input_stride = (ceiling_divide(tiles * depth, 16) | 1) * 16
     plan.product_stride = (ceiling_divide(tiles * plan.columns, 16) | 1) * 16
@@ -142,6 +190,10 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     call.scratch_bytes += sizeof(float*) * plan.direct.windows.taps * MAX_OUTPUTS
     plan.streams_weights = plan.segments == 1 and inputs.weights.size * 4 >= STREAMED_BYTES
     call.tasks = blocks * plan.block_tasks
+    if plan.parts > 1:
+        call.early_tasks = call.tasks
+        call.tasks += blocks * plan.block[0] * plan.groups
+        call.shared_bytes = sizeof(float) * blocks * plan.groups * plan.points * plan.product_stride
     return NULL
 
 
@@ -160,24 +212,26 @@ cdef inline Py_ssize_t first_line(const Winograd* plan, Py_ssize_t band) noexcep
     return band // tiling.units * plan.direct.windows.axes[1].count + band % tiling.units * span(tiling)
 
 
-cdef inline Area area_of(const Winograd* plan, Py_ssize_t number) noexcept nogil:
-    cdef Py_ssize_t begin[2]
-    cdef Py_ssize_t end[2]
+cdef inline Area area_between(const Winograd* plan, const Py_ssize_t* begin, const Py_ssize_t* end) noexcept nogil:
     cdef Area area
-    find_units(plan, number, begin, end)
     area.top, area.left = first_line(plan, begin[0]), begin[1] * span(&plan.tilings[1])
     area.lines = first_line(plan, end[0]) - area.top
     area.width = min(end[1] * span(&plan.tilings[1]), plan.direct.windows.axes[2].count) - area.left
     return area
 
 
-cdef inline void list_tiles(const Winograd* plan, Block* block, Py_ssize_t number) noexcept nogil:
-    cdef const Axis* axes = &plan.direct.windows.axes[1]
-    cdef const Tiling* tilings = &plan.tilings[0]
-    cdef Py_ssize_t band, image, unit, top, left, y, x
+cdef inline Area area_of(const Winograd* plan, Py_ssize_t number) noexcept nogil:
     cdef Py_ssize_t begin[2]
     cdef Py_ssize_t end[2]
     find_units(plan, number, begin, end)
+    return area_between(plan, begin, end)
+
+
+cdef inline void list_between(const Winograd* plan, Block* block, const Py_ssize_t* begin,
+                              const Py_ssize_t* end) noexcept nogil:
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef const Tiling* tilings = &plan.tilings[0]
+    cdef Py_ssize_t band, image, unit, top, left, y, x
     block.count = 0
     for band in range(begin[0], end[0]):
         image, top = band // tilings[0].units, band % tilings[0].units * span(&tilings[0])
@@ -188,3 +242,24 @@ cdef inline void list_tiles(const Winograd* plan, Block* block, Py_ssize_t numbe
                     block.tiles[block.count].image = image
                     block.tiles[block.count].at[0], block.tiles[block.count].at[1] = y, x
                     block.count += 1
+
+
+cdef inline void list_tiles(const Winograd* plan, Block* block, Py_ssize_t number) noexcept nogil:
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    find_units(plan, number, begin, end)
+    list_between(plan, block, begin, end)
+
+
+cdef inline Area list_band(const Winograd* plan, Block* block, Py_ssize_t number, Py_ssize_t band,
+                           Py_ssize_t* earlier) noexcept nogil:
+    """Lists the tiles in one band of a block, if it has that many, and counts those before them."""
+    cdef Py_ssize_t begin[2]
+    cdef Py_ssize_t end[2]
+    cdef Py_ssize_t last
+    find_units(plan, number, begin, end)
+    last, end[0] = end[0], min(begin[0] + band, end[0])
+    list_between(plan, block, begin, end)
+    earlier[0], begin[0], end[0] = block.count, end[0], min(end[0] + 1, last)
+    list_between(plan, block, begin, end)
+    return area_between(plan, begin, end)

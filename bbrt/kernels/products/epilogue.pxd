@@ -18,6 +18,10 @@ cdef enum:
     MAX_BLOCK_ROWS = 192  # more would hardly save reading weights, and the table of rows is on the stack
     TASK_COLUMNS = 4 * PANEL  # whole tiles of four vectors on every instruction set
     MAX_STREAMED_COLUMNS = 512  # a wider block of the output would push the current one out of the cache
+    THREAD_FLOPS = 400000  # the pool gives a thread no less than 4 microseconds of work
+    WEIGHT_ROWS = 8        # fetching a task's weights costs about as much as multiplying this many rows by them
+    ROW_COLUMNS = 12       # and finding and fetching its rows, in narrower tiles, as much as this many columns
+    EXTRA_ROUNDS = 3       # more tasks for each thread than this hardly even out the work further
 
 # Computes a product that is aimed at the output from `column` on.
 ctypedef void (*Multiply)(Product* product, const Call* call, Py_ssize_t column) noexcept nogil
@@ -39,7 +43,8 @@ cdef struct Epilogue:
     Py_ssize_t output_stride
     Py_ssize_t addend_stride  # -1 without an addend
     Py_ssize_t block_rows
-    Py_ssize_t column_tasks   # a task is one block of rows by TASK_COLUMNS columns
+    Py_ssize_t task_columns   # whole panels, up to TASK_COLUMNS
+    Py_ssize_t column_tasks   # a task is one block of rows by that many columns
     Stream streams[MAX_REGIONS - 1]
     int stream_count
     Py_ssize_t input_pace  # floats of a large input that each row of the output moves on by, or else 0
@@ -67,9 +72,8 @@ cdef inline void multiply_floats(Product* product, const Call* call, Py_ssize_t 
     multiply(product)
 
 
-cdef inline bint has_few_columns(const Epilogue* epilogue, const Call* call) noexcept nogil:
-    """Whether threads must divide the rows among them to have equal work."""
-    return epilogue.columns < call.threads * TASK_COLUMNS
+cdef inline Py_ssize_t useful_threads(const Call* call, double flops) noexcept nogil:
+    return <Py_ssize_t>min(<double>call.threads, 1 + flops / THREAD_FLOPS)
 
 
 cdef inline void add_stream(Epilogue* epilogue, const Operand* operand, const Operand* output) noexcept nogil:
@@ -92,21 +96,45 @@ cdef inline void find_streams(Epilogue* epilogue, const Call* call) noexcept nog
         add_stream(epilogue, call.outputs, call.outputs)
 
 
-cdef inline Py_ssize_t count_blocks(const Epilogue* epilogue, const Call* call, Py_ssize_t row_floats) noexcept nogil:
+cdef inline Py_ssize_t count_blocks(const Epilogue* epilogue, Py_ssize_t row_floats) noexcept nogil:
     """Each block reads all the weights, so a rest of less than a third of a block is shared out among the others."""
     cdef Py_ssize_t fitting = BLOCK_FLOATS // max(row_floats, 1)
     cdef Py_ssize_t rows = min(max(fitting, <Py_ssize_t>MIN_BLOCK_ROWS), <Py_ssize_t>MAX_BLOCK_ROWS)
-    cdef Py_ssize_t blocks = max(1, (epilogue.rows + rows * 2 // 3) // rows)
-    if has_few_columns(epilogue, call) and epilogue.rows >= 2 * TILE_ROWS * call.threads:
-        return ceiling_divide(blocks, call.threads) * call.threads
-    return blocks
+    return max(1, (epilogue.rows + rows * 2 // 3) // rows)
+
+
+cdef inline Py_ssize_t rows_of_block(const Epilogue* epilogue, Py_ssize_t blocks) noexcept nogil:
+    return max(1, ceiling_divide(epilogue.rows, blocks * TILE_ROWS)) * TILE_ROWS
+
+
+cdef inline double time_of(const Epilogue* epilogue, Py_ssize_t rows, Py_ssize_t columns,
+                           Py_ssize_t threads) noexcept nogil:
+    """The work of the busiest thread, with tasks of this size."""
+    cdef Py_ssize_t tasks = ceiling_divide(epilogue.rows, rows) * ceiling_divide(epilogue.columns, columns)
+    return (<double>ceiling_divide(tasks, threads) * (min(rows, epilogue.rows) + WEIGHT_ROWS)
+            * (min(columns, epilogue.columns) + ROW_COLUMNS))
+
+
+cdef inline void divide_among(Epilogue* epilogue, Py_ssize_t blocks, Py_ssize_t threads) noexcept nogil:
+    """Tries smaller tasks, in numbers that give each thread as many."""
+    cdef Py_ssize_t across, rounds, fewest, rows, columns = TASK_COLUMNS
+    cdef double time, best = time_of(epilogue, epilogue.block_rows, columns, threads)
+    while columns >= PANEL:
+        across = ceiling_divide(epilogue.columns, columns)
+        fewest = ceiling_divide(blocks * across, threads)
+        for rounds in range(fewest, fewest + EXTRA_ROUNDS):
+            rows = rows_of_block(epilogue, rounds * threads // across)
+            time = time_of(epilogue, rows, columns, threads)
+            if time < best:
+                best, epilogue.block_rows, epilogue.task_columns = time, rows, columns
+        columns //= 2
 
 
 cdef inline Failure prepare_epilogue(Epilogue* epilogue, Call* call, const ActivationParameters* activation,
                                      Multiply function, Py_ssize_t row_floats) noexcept nogil:
     """`row_floats` is how much new input each row of the output reads."""
     cdef const Operand* addend = &(<ProductInputs*>call.operands).addend
-    cdef Py_ssize_t blocks
+    cdef Py_ssize_t blocks, threads
     epilogue.multiply, epilogue.activation = function, read_activation(activation)
     epilogue.columns = last_size(call.outputs)
     epilogue.rows = call.outputs.size // max(epilogue.columns, 1)
@@ -114,9 +142,12 @@ cdef inline Failure prepare_epilogue(Epilogue* epilogue, Call* call, const Activ
     epilogue.addend_stride = row_stride_of(addend) if addend.rank else -1
     if addend.rank and not same_shape(addend, call.outputs):
         return mismatch()
-    blocks = count_blocks(epilogue, call, row_floats)
-    epilogue.block_rows = max(1, ceiling_divide(epilogue.rows, blocks * TILE_ROWS)) * TILE_ROWS
-    epilogue.column_tasks = ceiling_divide(epilogue.columns, TASK_COLUMNS)
+    blocks = count_blocks(epilogue, row_floats)
+    epilogue.block_rows, epilogue.task_columns = rows_of_block(epilogue, blocks), TASK_COLUMNS
+    threads = useful_threads(call, 2.0 * (epilogue.rows + WEIGHT_ROWS) * (<ProductInputs*>call.operands).weights.size)
+    if threads > 1 and call.outputs.size:
+        divide_among(epilogue, blocks, threads)
+    epilogue.column_tasks = ceiling_divide(epilogue.columns, epilogue.task_columns)
     find_streams(epilogue, call)
     call.tasks = ceiling_divide(epilogue.rows, epilogue.block_rows) * epilogue.column_tasks
     return plan_chain(&epilogue.chain, call)
@@ -151,9 +182,9 @@ cdef inline Failure run_blocks(const Epilogue* epilogue, const Call* call, Produ
     product.activation = &epilogue.activation if epilogue.activation.curve or epilogue.activation.clamps else NULL
     while begin < end and failure == NULL:
         row, task = begin // epilogue.column_tasks * epilogue.block_rows, begin % epilogue.column_tasks
-        tasks, column = min(end - begin, epilogue.column_tasks - task), task * TASK_COLUMNS
+        tasks, column = min(end - begin, epilogue.column_tasks - task), task * epilogue.task_columns
         product.row_count = min(epilogue.block_rows, epilogue.rows - row)
-        product.columns = min(tasks * TASK_COLUMNS, epilogue.columns - column)
+        product.columns = min(tasks * epilogue.task_columns, epilogue.columns - column)
         product.panels = panels + column // PANEL * product.panel_stride
         product.bias = &floats(&inputs.bias)[column]
         product.output = &floats(call.outputs)[row * epilogue.output_stride + column]

@@ -6,10 +6,14 @@ query heads that share a key head are rows of the same product, so keys and valu
 The output is [batch, queries, heads, width]. Keys that get no weight may be skipped, so a NaN among them need not
 reach the output.
 
+With few heads and few queries, as in decoding, each block of keys is an early task, and later tasks merge their sums.
+That is so at any thread count.
+
 A sharp head has weights that would be denormal, which are slow on Intel CPUs, and yet can show beside a large value. So
 all weights are multiplied by a power of two, which the final division cancels.
 """
 from libc.math cimport INFINITY, isfinite
+from libc.math cimport exp as double_exp
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
@@ -30,6 +34,7 @@ cpdef enum:  # guards: which rows give zeros instead of NaN
 cdef enum:
     BLOCK_ROWS = 48  # whole tiles of rows, which share each block of keys
     BLOCK_KEYS = 256  # the scores of a block are 48 KB
+    ENOUGH_TASKS = 64  # for as many threads as there can be; with fewer, the keys are divided too
     TRIMMED_KEYS = 64  # in shorter rows, looking for a masked end costs more than it saves
     LIFT = 64  # the least weight times a value of 1e-12 is then normal, and the greatest times 1e16 is finite
 
@@ -59,6 +64,7 @@ cdef struct Plan:
     Py_ssize_t width
     Py_ssize_t block_rows
     Py_ssize_t row_blocks
+    Py_ssize_t key_blocks  # where the keys are divided among tasks
     Py_ssize_t score_stride
     Py_ssize_t slots  # blocks of packed keys and values that the scratch keeps; 0 when they are read in place
     Py_ssize_t slot_floats
@@ -355,9 +361,70 @@ cdef bint attend_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t
     return finish_rows(plan, task, (<Parameters*>call.parameters).guard)
 
 
+cdef inline Py_ssize_t part_floats(const Plan* plan) noexcept nogil:
+    """What a block of keys leaves: the rows' sums, then their greatest scores, then their totals."""
+    return plan.block_rows * whole_panels(plan.width) + whole_panels(2 * plan.block_rows)
+
+
+cdef inline void start_head(const Plan* plan, const Call* call, Task* task, Py_ssize_t head) noexcept nogil:
+    """All the rows of a key head, which is numbered across the batch."""
+    task.batch, task.key_head = head // plan.key_heads, head % plan.key_heads
+    task.row_count, task.is_lifted = plan.block_rows, True
+    start_rows(plan, call, task, 0)
+
+
+cdef void attend_blocks(const Plan* plan, const Call* call, Task* task, Py_ssize_t begin,
+                        Py_ssize_t end) noexcept nogil:
+    cdef Py_ssize_t number, block, index
+    cdef float* peaks
+    for number in range(begin, end):
+        block = number % plan.key_blocks * BLOCK_KEYS
+        if number == begin or block == 0:
+            start_head(plan, call, task, number // plan.key_blocks)
+        if not task.first - BLOCK_KEYS < block < task.last:
+            continue
+        task.sums = <float*>call.shared + number * part_floats(plan)
+        peaks = task.sums + task.row_count * whole_panels(plan.width)
+        for index in range(task.row_count):
+            task.rows[index].greatest, task.rows[index].total = -INFINITY, 0
+        attend(plan, call, task, block, False)
+        for index in range(task.row_count):
+            peaks[index], peaks[task.row_count + index] = task.rows[index].greatest, task.rows[index].total
+
+
+cdef void merge_row(const Plan* plan, Task* task, Py_ssize_t index, const float* parts) noexcept nogil:
+    """A block's factor is a double: it may be denormal as a float, and yet show beside a large value."""
+    cdef Row* row = &task.rows[index]
+    cdef Py_ssize_t stride = whole_panels(plan.width), peak = task.row_count * stride + index, block, column
+    cdef Py_ssize_t first = task.first // BLOCK_KEYS, last = ceiling_divide(max(task.last, 0), BLOCK_KEYS)
+    cdef float* sums = <float*>memset(task.sums + index * stride, 0, stride * sizeof(float))
+    cdef const float* part
+    cdef double factor, greatest = row.greatest
+    for block in range(first, last):
+        greatest = max(greatest, <double>parts[block * part_floats(plan) + peak])
+    if greatest == -INFINITY:
+        greatest = 0
+    row.total = <float>(row.total * double_exp(row.greatest - greatest))
+    for block in range(first, last):
+        part = parts + block * part_floats(plan)
+        factor = double_exp(part[peak] - greatest)
+        row.total += <float>(factor * part[peak + task.row_count])
+        for column in range(plan.width):
+            sums[column] += <float>(factor * part[index * stride + column])
+
+
+cdef void merge_blocks(const Plan* plan, const Call* call, Task* task, Py_ssize_t head) noexcept nogil:
+    cdef Py_ssize_t index
+    start_head(plan, call, task, head)
+    for index in range(task.row_count):
+        merge_row(plan, task, index, <float*>call.shared + head * plan.key_blocks * part_floats(plan))
+    if not finish_rows(plan, task, (<Parameters*>call.parameters).guard):  # the lift may have made a sum overflow
+        attend_rows(plan, call, task, 0, False)
+
+
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Plan* plan = <Plan*>call.plan
-    cdef Py_ssize_t slot, first_row = begin % plan.row_blocks * plan.block_rows
+    cdef Py_ssize_t slot, head, first_row = begin % plan.row_blocks * plan.block_rows
     cdef Task task
     task.scores = <float*>scratch
     task.sums = task.scores + plan.block_rows * plan.score_stride
@@ -365,6 +432,13 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     task.tags = <Py_ssize_t*>(task.packed + plan.slots * plan.slot_floats)
     for slot in range(plan.slots):
         task.tags[slot] = -1
+    if begin < call.early_tasks:
+        attend_blocks(plan, call, &task, begin, end)
+        return NULL
+    if call.early_tasks:
+        for head in range(begin - call.early_tasks, end - call.early_tasks):
+            merge_blocks(plan, call, &task, head)
+        return NULL
     task.batch, task.key_head = begin // plan.row_blocks // plan.key_heads, begin // plan.row_blocks % plan.key_heads
     for _ in range(end - begin):
         task.row_count = min(plan.block_rows, plan.group * plan.queries - first_row)
@@ -435,6 +509,11 @@ cdef Failure prepare(Call* call) noexcept nogil:
     call.scratch_bytes = (plan.block_rows * (plan.score_stride + whole_panels(plan.width)) * sizeof(float)
                           + plan.slots * (plan.slot_floats * sizeof(float) + sizeof(Py_ssize_t)))
     call.tasks = batch * plan.key_heads * plan.row_blocks
+    if call.tasks < ENOUGH_TASKS and plan.row_blocks == 1 and plan.keys > BLOCK_KEYS:
+        plan.key_blocks = ceiling_divide(plan.keys, BLOCK_KEYS)
+        call.early_tasks = call.tasks * plan.key_blocks
+        call.tasks += call.early_tasks
+        call.shared_bytes = call.early_tasks * part_floats(plan) * sizeof(float)
     call.flops = 2.0 * batch * heads * plan.queries * plan.keys * (plan.depth + plan.width)
     call.nanoseconds = 100 * call.tasks + 15.0 * batch * heads * plan.queries + call.flops / 80 + call.traffic / 50
     return NULL
