@@ -32,3 +32,8 @@ def test_case(case_name, case, request, tmp_path_factory):
     check(bbrt.backend.BackendRep(loaded), case)
     if len(model.graph.node) == 1 and not any(attribute.g.node for attribute in model.graph.node[0].attribute):
         assert is_marked_truly(model.graph.node[0].op_type, loaded.program), "correct docs/generate_operators.py"
+    if case_name.startswith("node-") and "expanded" not in case_name:
+        for port in model.graph.input:  # so that an operator must get from the run each rank and size that it needs
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
+        check(bbrt.backend.prepare(model, seed=0), case)

@@ -13,8 +13,10 @@ from bbrt.compiler.frontend.passes.expand import expand
 from bbrt.compiler.frontend.passes.validate import validate
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.frontend.schemas import installed_opset, installed_schema
+from bbrt.compiler.ir.checks import fixed_size
 from bbrt.compiler.ir.elements import OBJECT
 from bbrt.compiler.ir.graph import Graph, Node, Value
+from bbrt.compiler.primitives.views import reshape
 from bbrt.errors import ModelError
 
 if TYPE_CHECKING:
@@ -57,9 +59,19 @@ def _function_of(node: Node) -> FunctionProto:
 
 
 def function_body(node: Node, inputs: list[Value]) -> Graph:
-    """The body of `node` for these lowered inputs, ready to be lowered on those that are not None."""
+    """The body of `node` for these lowered inputs, ready to be lowered on those that are not None.
+
+    It may replace some of `inputs`, by views that show their sizes as numbers.
+    """
     call = Node(node.op, inputs, [Value(name=value.name) for value in node.outputs], node.attributes, node.sources)
     function = _function_of(call)
+    # A schema gives no body if it needs a size that is open. That is most likely in the weights, the second input.
+    waiting = [index for index, value in enumerate(inputs) if value and not isinstance(value.size, int)]
+    while not function.output and waiting:
+        index = min(waiting, key=lambda index: (index != 1, -index))
+        waiting.remove(index)
+        inputs[index] = reshape(inputs[index], [fixed_size(size, "a size") for size in inputs[index].shape])
+        function = _function_of(call)
     call.inputs = [value and Value() for value in inputs]
     opsets = {"": installed_opset(), node.op.domain: node.op.opset}
     body = Importer(Source(ModelProto()), opsets).call(function, call)

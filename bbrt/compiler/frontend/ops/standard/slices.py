@@ -8,6 +8,7 @@ from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import checked_axes, checked_axis, require, same_size
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.ir.guards import assume
 from bbrt.compiler.primitives import views
 from bbrt.compiler.primitives.indexing import arange, gather
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
@@ -25,8 +26,7 @@ def _position(bound: Dim, size: Dim) -> Dim:
         and (abs(bound) >= FAR or dims.is_at_most(size, abs(bound)))
     ):
         return size if bound > 0 else -1
-    if bound == TENSORFLOW_END and isinstance(size, dims.Formula):
-        require(dims.at_most(size, bound), "an axis of {0} is longer than the exporter's bound for its end", size)
+    if bound == TENSORFLOW_END and assume(dims.at_most(size, bound)):
         return size
     if dims.bounds(bound)[0] < -FAR:
         bound = dims.maximum(dims.minimum(bound, FAR), -FAR)
