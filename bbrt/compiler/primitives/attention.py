@@ -85,17 +85,25 @@ def check_operands(q: Value, k: Value, v: Value, masks: Masks) -> None:
             require_broadcast(vector.size, count)
 
 
-def _attention_type(q: Value, k: Value, v: Value, *masks: Value, scoring: Scoring) -> Type:
+def _attention_type(q: Value, k: Value, v: Value, *masks: Value, **attributes: Any) -> Type:
     return Type(FLOAT32, (q.shape[0], q.shape[2], q.shape[1], v.shape[3]))
+
+
+def _call(q: Value, k: Value, v: Value, masks: Masks, scoring: Scoring, starts: Value, longest: Dim) -> Value:
+    arguments = masks._asdict() | scoring._asdict() | {"starts": starts, "longest": longest}
+    return kernel("attention.softmax", _attention_type(q, k, v), queries=q, keys=k, values=v, **arguments)
 
 
 @primitive(_attention_type)
 def attention(q: Value, k: Value, v: Value, *masks: Value, scoring: Scoring) -> Value:
     """Its result has tokens before heads, where merging the heads wants them. Build it with `tiled_attention`."""
-    result = _attention_type(q, k, v, scoring=scoring)
-    return kernel(
-        "attention.softmax", result, queries=q, keys=k, values=v, **Masks(*masks)._asdict(), **scoring._asdict()
-    )
+    return _call(q, k, v, Masks(*masks), scoring, constant(0, INT64), 0)
+
+
+@primitive(_attention_type)
+def packed_attention(q: Value, k: Value, v: Value, *others: Value, scoring: Scoring, longest: Dim) -> Value:
+    """Takes the masks, and then where each sequence starts, if they lie end to end as in packed_rows.py."""
+    return _call(q, k, v, Masks(*others[:-1]), scoring, others[-1], longest)
 
 
 def tiled_attention(q: Value, k: Value, v: Value, masks: Masks, scoring: Scoring) -> Value:

@@ -48,12 +48,15 @@ cdef struct Inputs:
     Operand lengths    # per batch: how many keys count
     Operand positions  # per batch: the first query's place among the keys, in place of `position`
     Operand sinks      # per head: one more score, of a key whose value is zero
+    # With this, the sequences lie end to end in a batch of one. The masks keep their shape, with `longest` tokens.
+    Operand starts     # each sequence's first token, and then the last one's end
 
 cdef struct Parameters:
     double scale, softcap, fill
     int64_t selected, guard
     int64_t left, right  # a query at place p sees keys p - left to p + right; -1 lifts a limit
     int64_t position
+    int64_t longest
 
 cdef struct Plan:
     Py_ssize_t key_heads
@@ -85,6 +88,9 @@ cdef struct Row:
 cdef struct Task:
     Py_ssize_t batch
     Py_ssize_t key_head
+    Py_ssize_t place  # where the sequence lies in the operands: along the batch, and along the tokens
+    Py_ssize_t start
+    Py_ssize_t query_count
     Py_ssize_t length
     Py_ssize_t row_count
     Py_ssize_t first  # the keys that any row sees
@@ -147,18 +153,29 @@ cdef void trim(const Plan* plan, const Call* call, Row* row) noexcept nogil:
             last -= LANES
 
 
+cdef inline void find_sequence(const Plan* plan, const Call* call, Task* task) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef Py_ssize_t end, tokens = inputs.queries.shape[2]
+    task.place, task.start, task.query_count = task.batch, 0, plan.queries
+    if inputs.starts.rank:
+        task.place, task.start = 0, bounded(int64s(&inputs.starts)[task.batch], 0, tokens)
+        end = bounded(int64s(&inputs.starts)[task.batch + 1], task.start, tokens)
+        task.query_count = min(end - task.start, plan.queries)
+
+
 cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t first_row) noexcept nogil:
     cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Py_ssize_t* strides
     cdef Py_ssize_t far = (<Py_ssize_t>1) << 50  # beyond any size, yet far from overflowing
     cdef Py_ssize_t left = bounded(parameters.left, -1, far), right = bounded(parameters.right, -1, far)
-    cdef Py_ssize_t head = task.key_head * plan.group + first_row // plan.queries, query = first_row % plan.queries
+    cdef Py_ssize_t head = task.key_head * plan.group + first_row // task.query_count
+    cdef Py_ssize_t query = first_row % task.query_count
     cdef Py_ssize_t index, batch = task.batch, position = parameters.position
     cdef Row* row
-    task.length = plan.keys
+    task.length = task.query_count if inputs.starts.rank else plan.keys
     if inputs.lengths.rank:
-        task.length = bounded(int64s(&inputs.lengths)[entry(&inputs.lengths, batch)], 0, plan.keys)
+        task.length = bounded(int64s(&inputs.lengths)[entry(&inputs.lengths, batch)], 0, task.length)
     if inputs.positions.rank:
         position = int64s(&inputs.positions)[entry(&inputs.positions, batch)]
     position = bounded(position, -far, far)
@@ -166,10 +183,12 @@ cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t 
     for index in range(task.row_count):
         row = &task.rows[index]
         strides = inputs.queries.strides
-        task.queries[index] = <float*>inputs.queries.data + batch * strides[0] + head * strides[1] + query * strides[2]
+        task.queries[index] = (<float*>inputs.queries.data + task.place * strides[0] + head * strides[1]
+                               + (task.start + query) * strides[2])
         task.weights[index] = task.scores + index * plan.score_stride
         strides = call.outputs.strides
-        row.output = &floats(call.outputs)[batch * strides[0] + query * strides[1] + head * strides[2]]
+        row.output = &floats(call.outputs)[task.place * strides[0] + (task.start + query) * strides[1]
+                                           + head * strides[2]]
         strides = plan.mask_strides[0]
         row.select = <uint8_t*>inputs.select.data + batch * strides[0] + head * strides[1] + query * strides[2]
         strides = plan.mask_strides[1]
@@ -183,7 +202,7 @@ cdef void start_rows(const Plan* plan, const Call* call, Task* task, Py_ssize_t 
             row.greatest, row.total = floats(&inputs.sinks)[entry(&inputs.sinks, head)], peak_weight(task)
         task.first, task.last = min(task.first, row.first), max(task.last, row.last)
         query += 1
-        if query == plan.queries:
+        if query == task.query_count:
             head, query = head + 1, 0
 
 
@@ -279,8 +298,8 @@ cdef void weigh(const Plan* plan, const Call* call, Task* task, Py_ssize_t block
 
 
 cdef inline const float* start_of(const Operand* operand, const Task* task, Py_ssize_t key) noexcept nogil:
-    return (<const float*>operand.data + task.batch * operand.strides[0] + task.key_head * operand.strides[1]
-            + key * operand.strides[2])
+    return (<const float*>operand.data + task.place * operand.strides[0] + task.key_head * operand.strides[1]
+            + (task.start + key) * operand.strides[2])
 
 
 cdef void attend(const Plan* plan, const Call* call, Task* task, Py_ssize_t block, bint accumulates) noexcept nogil:
@@ -370,6 +389,7 @@ cdef inline void start_head(const Plan* plan, const Call* call, Task* task, Py_s
     """All the rows of a key head, which is numbered across the batch."""
     task.batch, task.key_head = head // plan.key_heads, head % plan.key_heads
     task.row_count, task.is_lifted = plan.block_rows, True
+    find_sequence(plan, call, task)
     start_rows(plan, call, task, 0)
 
 
@@ -441,11 +461,12 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         return NULL
     task.batch, task.key_head = begin // plan.row_blocks // plan.key_heads, begin // plan.row_blocks % plan.key_heads
     for _ in range(end - begin):
-        task.row_count = min(plan.block_rows, plan.group * plan.queries - first_row)
-        if not attend_rows(plan, call, &task, first_row, True):  # the lift may have made a sum overflow
-            attend_rows(plan, call, &task, first_row, False)
-        first_row += task.row_count
-        if first_row == plan.group * plan.queries:
+        find_sequence(plan, call, &task)
+        task.row_count = min(plan.block_rows, plan.group * task.query_count - first_row)
+        if task.row_count > 0 and not attend_rows(plan, call, &task, first_row, True):
+            attend_rows(plan, call, &task, first_row, False)  # the lift may have made a sum overflow
+        first_row += plan.block_rows
+        if first_row >= plan.group * plan.queries:
             task.key_head, first_row = task.key_head + 1, 0
         if task.key_head == plan.key_heads:
             task.batch, task.key_head = task.batch + 1, 0
@@ -481,19 +502,28 @@ cdef Failure prepare(Call* call) noexcept nogil:
     cdef const Py_ssize_t* output = call.outputs.shape
     cdef Py_ssize_t batch = inputs.queries.shape[0], heads = inputs.queries.shape[1], rows, block_keys
     cdef Py_ssize_t scores[4]
+    cdef double all_rows = <double>batch * heads * inputs.queries.shape[2], pairs = all_rows * keys[2]
     plan.queries, plan.depth = inputs.queries.shape[2], inputs.queries.shape[3]
     plan.key_heads, plan.keys, plan.width = keys[1], keys[2], values[3]
     plan.group = heads // max(plan.key_heads, 1)
     scores[:] = [batch, heads, plan.queries, plan.keys]
     if (keys[0] != batch or values[0] != batch or values[1] != keys[1] or values[2] != keys[2] or keys[3] != plan.depth
             or output[0] != batch or output[1] != plan.queries or output[2] != heads or output[3] != plan.width
-            or plan.group * plan.key_heads != heads or not has_one_or_all(&inputs.sinks, heads)
-            or not has_one_or_all(&inputs.lengths, batch) or not has_one_or_all(&inputs.positions, batch)):
+            or plan.group * plan.key_heads != heads or not has_one_or_all(&inputs.sinks, heads)):
+        return mismatch()
+    if inputs.starts.rank:
+        if batch != 1 or plan.queries != plan.keys or inputs.starts.size < 1 or parameters.longest < 0:
+            return mismatch()
+        batch = inputs.starts.size - 1
+        scores[:] = [batch, heads, parameters.longest, parameters.longest]
+        pairs *= 1.0 / max(batch, 1)  # as if they were of one length
+        plan.queries = plan.keys = min(plan.keys, <Py_ssize_t>parameters.longest)
+    if not has_one_or_all(&inputs.lengths, batch) or not has_one_or_all(&inputs.positions, batch):
         return mismatch()
     if not (plan_mask(plan.mask_strides[0], &inputs.select, scores)
             and plan_mask(plan.mask_strides[1], &inputs.bias, scores)):
         return "the mask does not broadcast to [batch, heads, queries, keys]"
-    if call.outputs.size == 0:
+    if call.outputs.size == 0 or plan.queries == 0:
         call.tasks = 0
         return NULL
     plan.scale, plan.softcap = <float>parameters.scale, <float>parameters.softcap
@@ -514,8 +544,8 @@ cdef Failure prepare(Call* call) noexcept nogil:
         call.early_tasks = call.tasks * plan.key_blocks
         call.tasks += call.early_tasks
         call.shared_bytes = call.early_tasks * part_floats(plan) * sizeof(float)
-    call.flops = 2.0 * batch * heads * plan.queries * plan.keys * (plan.depth + plan.width)
-    call.nanoseconds = 100 * call.tasks + 15.0 * batch * heads * plan.queries + call.flops / 80 + call.traffic / 50
+    call.flops = 2 * pairs * (plan.depth + plan.width)
+    call.nanoseconds = 100 * call.tasks + 15 * all_rows + call.flops / 80 + call.traffic / 50
     return NULL
 
 
@@ -525,5 +555,6 @@ declare("attention.softmax", prepare, run, sizeof(Plan), Contract(
     inputs=[rule(INPUTS.queries, "float32:rows:4"), rule(INPUTS.keys, "float32:strided:4"),
             rule(INPUTS.values, "float32:strided:4"), rule(INPUTS.select, "bool:rows"),
             rule(INPUTS.bias, "float32:rows"), rule(INPUTS.lengths, "int64:dense"),
-            rule(INPUTS.positions, "int64:dense"), rule(INPUTS.sinks, "float32:dense")],
+            rule(INPUTS.positions, "int64:dense"), rule(INPUTS.sinks, "float32:dense"),
+            rule(INPUTS.starts, "int64:dense")],
     outputs="float32:rows:4", parameters=PARAMETERS))

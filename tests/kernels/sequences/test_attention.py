@@ -7,11 +7,12 @@ from bbrt.kernels.sequences.attention import MASKED_ROWS, NAN_ROWS, NO_ROWS
 
 
 def attend(q, k, v, select=False, bias=0, lengths=0, positions=0, sinks=0, *, scale=0.3, softcap=0.0, fill=-np.inf,
-           selected=True, guard=MASKED_ROWS, left=-1, right=-1, position=0):  # fmt: skip
+           selected=True, guard=MASKED_ROWS, left=-1, right=-1, position=0, starts=0, longest=0):  # fmt: skip
     masks = dict(
         select=np.asarray(select, bool), bias=np.asarray(bias, np.float32), sinks=np.asarray(sinks, np.float32)
     )
     places = dict(lengths=np.asarray(lengths, np.int64), positions=np.asarray(positions, np.int64), position=position)
+    places |= dict(starts=np.asarray(starts, np.int64), longest=longest)
     output = np.empty((q.shape[0], q.shape[2], q.shape[1], v.shape[3] + 1), np.float32)[..., :-1]
     scoring = dict(scale=scale, softcap=softcap, fill=fill, selected=selected, guard=guard, left=left, right=right)
     y = run_guarded("attention.softmax", output, queries=q, keys=k, values=v, **masks, **places, **scoring)
@@ -145,3 +146,16 @@ def test_linear_attention(heads, key_heads, state_heads, tokens, depth, width):
         np.testing.assert_allclose(states[:, token], state, atol=1e-6)
         np.testing.assert_allclose(result[:, token], 0.5 * read, atol=1e-6)
     np.testing.assert_allclose(last, state, atol=1e-6)
+
+
+@pytest.mark.parametrize("lengths", [[1], [2, 1], [5, 0, 70, 1, 49], [300, 3]])
+@pytest.mark.parametrize("right", [-1, 0])
+def test_sequences_that_lie_end_to_end(lengths, right):
+    random, starts, longest = np.random.default_rng(0), np.cumsum([0, *lengths]), max(lengths) + 2
+    q, k, v = (random.standard_normal((1, heads, starts[-1], 12), np.float32) for heads in (4, 2, 2))
+    bias = random.standard_normal((len(lengths), 4, longest, longest), np.float32)
+    found = attend(q, k, v, bias=bias, starts=starts, longest=longest, right=right)
+    for index in np.flatnonzero(lengths):
+        own, length = np.s_[:, :, starts[index] : starts[index + 1]], lengths[index]
+        expected = reference(q[own], k[own], v[own], bias=bias[index, :, :length, :length], right=right)
+        np.testing.assert_allclose(found[own], expected, atol=1e-5)
