@@ -12,9 +12,12 @@ from posix.mman cimport munmap
 from posix.stdlib cimport posix_memalign
 
 from bbrt._kernels cimport Kernel, find, is_dense, itemsize_of, measure, prepare_call
-from bbrt.kernels.base.kernel cimport BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, fail, mismatch
+from bbrt.kernels.base.kernel cimport (
+    BOOL, INT64, MAX_RANK, TYPE_COUNT, Call, Failure, Operand, ceiling_divide, fail, mismatch,
+)
 from bbrt.runtime.heap cimport Hole, map_pages
 from bbrt.runtime.pool cimport MAX_THREADS, scratch_stride, threads_for
+from bbrt.runtime.shares cimport read
 from bbrt.runtime.sizes cimport ADD, BROADCAST, FLOOR_DIVIDE, MAX, MIN, MULTIPLY, SCALE, SELECT, SizeStep, evaluate
 
 from bbrt.errors import ModelError
@@ -29,6 +32,9 @@ STEP_OPERATIONS = {"add": ADD, "multiply": MULTIPLY, "floor_divide": FLOOR_DIVID
 
 cdef enum:
     MAPPED_BYTES = 65536  # from here up, memory comes from the system, so that freeing it gives it back
+    OVERSHOOT_BYTES = 65536  # how far a tile may prefetch past the panels in its scratch: four more of them
+    PAGE_BYTES = 4096
+    TOUCHED_BYTES = 1 << 28  # more scratch than this is not for tiles, and may be mostly spare
 
 cdef Py_ssize_t LARGEST = 2**56  # so that a product with the thread count cannot overflow
 
@@ -38,6 +44,16 @@ cdef char* acquire(Py_ssize_t size) noexcept nogil:
     if size < MAPPED_BYTES:
         return <char*>data if posix_memalign(&data, 64, size) == 0 else NULL
     return map_pages(size)
+
+
+cdef void touch(const Region* region) noexcept nogil:
+    """A prefetch from a page that was never used walks the page tables every time, which can triple a kernel's time.
+
+    Reading is enough to prevent that, and takes no memory.
+    """
+    cdef Py_ssize_t page
+    for page in range(ceiling_divide(min(region.capacity - 7, <Py_ssize_t>TOUCHED_BYTES), PAGE_BYTES)):
+        read(<int64_t*>(region.data + page * PAGE_BYTES))
 
 
 cdef void release(Region* region) noexcept nogil:
@@ -247,6 +263,8 @@ cdef class Arena:
         release(region)
         region.data, region.capacity, region.size = data, size, max(size, region.size)
         self.allocated += size - previous
+        if region == &self.workspace:
+            touch(region)
         return NULL
 
     cdef Failure prepare(self, Instruction* instruction) noexcept nogil:
@@ -255,6 +273,7 @@ cdef class Arena:
         cdef Operand* operand
         cdef Place* place
         cdef int index, axis, kind = instruction.kind, inputs = call.input_count, count = call.parameter_count
+        cdef Py_ssize_t size
         cdef bint valid
         cdef Failure failure
         for index in range(count):
@@ -283,8 +302,8 @@ cdef class Arena:
             if not (0 <= call.scratch_bytes < LARGEST and 0 <= call.shared_bytes < LARGEST and call.tasks < LARGEST):
                 return "a size is too large"
             instruction.threads = threads_for(call)
-            self.workspace.size = max(self.workspace.size,
-                                      instruction.threads * scratch_stride(call) + call.shared_bytes)
+            size = instruction.threads * scratch_stride(call) + call.shared_bytes
+            self.workspace.size = max(self.workspace.size, size + min(call.scratch_bytes, <Py_ssize_t>OVERSHOOT_BYTES))
             return NULL
         call.nanoseconds = 5
         if kind == REQUIRE:

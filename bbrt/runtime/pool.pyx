@@ -71,6 +71,7 @@ cdef extern from * nogil:
 
 cpdef enum:
     SPIN_NANOSECONDS = 100000  # bridges the small instructions between two large ones
+    MAX_SPINS = 10             # of that length, while others finish the job; after so long, waking costs little
 
 cdef enum:
     SHARE_NANOSECONDS = 4000  # less work than this does not repay handing it to another core
@@ -153,6 +154,20 @@ cdef bint spin_until_invited(Seat* seat) noexcept nogil:
     return False
 
 
+cdef bint stay_awake(int thread) noexcept nogil:
+    """Spins until a little after the job ends, since the first to finish is wanted again soon. True if invited."""
+    cdef bint is_open = True
+    for _ in range(MAX_SPINS):
+        if spin_until_invited(&pool.seats[thread]):
+            return True
+        if not is_open:
+            break
+        is_open = read(&pool.busy) and thread < pool.threads
+        if is_open:
+            sched_yield()  # whoever is still working may be waiting for this core
+    return False
+
+
 cdef void sleep_until_woken(Seat* seat) noexcept nogil:
     """The job may be over by then, but another is likely to follow."""
     pthread_mutex_lock(&seat.mutex)
@@ -167,7 +182,7 @@ cdef void* serve(void* given) noexcept nogil:
     cdef int thread = <int><intptr_t>given
     cdef Seat* seat = &pool.seats[thread]
     while True:
-        if not spin_until_invited(seat):
+        if not stay_awake(thread):
             sleep_until_woken(seat)
         wake_children(thread)
         if replace(&seat.state, INVITED, WORKING):
