@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks import builders, classical, exports, feeds, quantized, sources
+from benchmarks import builders, classical, exports, feeds, quantized, sources, vision
 from benchmarks.comparison import LOW_PRECISION_TOLERANCE, TOLERANCE
 from benchmarks.feeds import Feeds
 from benchmarks.sources import Source
@@ -61,6 +61,17 @@ WORKLOADS = [
     Workload("minilm_8x128", "dense", sources.minilm, _minilm_tokens(8, 128), multiply_adds=11_426e6),
     Workload("resnet50", "dense", exports.resnet50, feeds.images(1, 224, 224), multiply_adds=4071e6),
     Workload("gpt2_decode", "dense", exports.distilgpt2, feeds.decoding(1, range(64, 72)), weight_bytes=327.5e6),
+    Workload("detector_640", "vision", vision.detector, feeds.images(1, 640, 640)),
+    Workload("mobilenet_v1_224", "vision", vision.separable, feeds.images(1, 224, 224)),
+    Workload("mobilenet_v2_224", "vision", exports.mobilenet_v2, feeds.images(1, 224, 224)),
+    Workload("efficientnet_224", "vision", vision.excited, feeds.images(1, 224, 224)),
+    Workload("patch_detector", "vision", vision.patch_detector, feeds.images(1, 400, 640)),
+    Workload("unet_3d", "vision", vision.unet_3d, feeds.normal(volume=(1, 1, 48, 48, 48))),
+    Workload("reverse_channels", "images", vision.reverse_channels, vision.frame),
+    Workload("resize_frame", "images", vision.resize_frame, vision.frame),
+    Workload("letterbox", "images", vision.letterbox, vision.frame),
+    Workload("frame_detector", "images", vision.frame_detector, vision.frame),
+    Workload("warp", "images", vision.warp, vision.turned_image),
     *_more("lstm_text", exports.lstm_text, *_TEXTS),
     *_more("gru_text", exports.gru_text, *_TEXTS),
     *_more("lightgbm", classical.lightgbm, *_TABLES),
