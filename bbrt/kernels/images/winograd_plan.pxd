@@ -2,7 +2,9 @@
 from libc.math cimport INFINITY
 
 from bbrt.kernels.images.convolution cimport Convolution, prepare_windows
-from bbrt.kernels.products.epilogue cimport TASK_COLUMNS, Epilogue, ProductInputs, multiply_floats, useful_threads
+from bbrt.kernels.products.epilogue cimport (
+    TASK_COLUMNS, Epilogue, ProductInputs, columns_of_thread, multiply_floats, useful_threads,
+)
 from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide
 from bbrt.kernels.base.simd cimport LANES
 from bbrt.kernels.products.tile cimport PANEL
@@ -125,8 +127,8 @@ cdef inline Py_ssize_t divide_among(Winograd* plan, Py_ssize_t bands, Py_ssize_t
     Each further block transforms the weights again, and each further part the inputs.
     """
     cdef Py_ssize_t blocks = choose_blocks(plan, bands, most_units), fewest = blocks, best_units = most_units
-    cdef Py_ssize_t columns = plan.columns, across, rounds, units, extra_columns = 0
-    cdef double time, best = INFINITY
+    cdef Py_ssize_t columns = plan.columns, across, rounds, tasks, units, extra_columns = 0
+    cdef double width, time, best = INFINITY
     while columns >= PANEL:
         across = plan.groups * ceiling_divide(plan.columns, columns)
         for rounds in range(ceiling_divide(fewest * across, threads), ceiling_divide(fewest * across, threads) + 2):
@@ -136,9 +138,9 @@ cdef inline Py_ssize_t divide_among(Winograd* plan, Py_ssize_t bands, Py_ssize_t
                 units = ceiling_divide(bands, blocks) * plan.tilings[1].units
             units = min(units, most_units)
             blocks = choose_blocks(plan, bands, units)
-            time = (<double>ceiling_divide(blocks * across, threads)
-                    * ((block_tiles(plan) + filter_tiles(plan)) * (columns + extra_columns)
-                       + TRANSFORM_COLUMNS * block_tiles(plan)))
+            tasks = ceiling_divide(blocks * across, threads)
+            width = columns_of_thread(&plan.direct.epilogue, columns, across, tasks) + tasks * extra_columns
+            time = (block_tiles(plan) + filter_tiles(plan)) * width + TRANSFORM_COLUMNS * tasks * block_tiles(plan)
             if time < best:
                 best, best_units, plan.part_columns = time, units, columns
         if fewest * plan.groups >= threads:  # whole groups can keep every thread busy, and need no shared memory

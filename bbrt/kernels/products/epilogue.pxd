@@ -107,12 +107,19 @@ cdef inline Py_ssize_t rows_of_block(const Epilogue* epilogue, Py_ssize_t blocks
     return max(1, ceiling_divide(epilogue.rows, blocks * TILE_ROWS)) * TILE_ROWS
 
 
+cdef inline double columns_of_thread(const Epilogue* epilogue, Py_ssize_t columns, Py_ssize_t across,
+                                     Py_ssize_t tasks) noexcept nogil:
+    """The last of the tasks `across` may be narrow, which helps only a thread that has several."""
+    return max(<double>min(columns, epilogue.columns), <double>tasks * epilogue.columns / across)
+
+
 cdef inline double time_of(const Epilogue* epilogue, Py_ssize_t rows, Py_ssize_t columns,
                            Py_ssize_t threads) noexcept nogil:
     """The work of the busiest thread, with tasks of this size."""
-    cdef Py_ssize_t tasks = ceiling_divide(epilogue.rows, rows) * ceiling_divide(epilogue.columns, columns)
-    return (<double>ceiling_divide(tasks, threads) * (min(rows, epilogue.rows) + WEIGHT_ROWS)
-            * (min(columns, epilogue.columns) + ROW_COLUMNS))
+    cdef Py_ssize_t across = ceiling_divide(epilogue.columns, columns)
+    cdef Py_ssize_t rounds = ceiling_divide(ceiling_divide(epilogue.rows, rows) * across, threads)
+    return ((min(rows, epilogue.rows) + WEIGHT_ROWS)
+            * (columns_of_thread(epilogue, columns, across, rounds) + <double>rounds * ROW_COLUMNS))
 
 
 cdef inline void divide_among(Epilogue* epilogue, Py_ssize_t blocks, Py_ssize_t threads) noexcept nogil:
