@@ -66,3 +66,14 @@ def test_one_instruction_has_work_for_many_threads(name):
         model = alone.with_settings(threads, None, {})
         assert_array_equal(*model.run(feed).values(), expected)
     assert max(map(len, model.rehearse(model.values_of(feed)))) >= 16
+
+
+@pytest.mark.parametrize("value", [1e30, 1e-30])
+@pytest.mark.parametrize("peak", [0, 599])
+def test_a_faint_block_of_keys_still_counts(value, peak):
+    keys, values = np.full((1, 1, 600, 1), -95, np.float32), np.full((1, 1, 600, 1), value, np.float32)
+    keys[0, 0, peak], values[0, 0, peak] = 0, value * 1e-38 if value > 1 else value
+    proto, feed = single("Attention", [np.ones((1, 1, 1, 1), np.float32), keys, values], opset=23)
+    weights = np.exp(keys.astype(np.float64))
+    (found,) = bbrt.compile(proto).run(feed).values()
+    assert found.item() == pytest.approx((weights * values).sum() / weights.sum(), rel=1e-4, abs=0)

@@ -113,6 +113,14 @@ def test_every_way_of_calling_skips(tmp_path):
     assert_array_equal(stream.state["x"], abs(x))
 
 
+def test_a_slot_is_called_for_its_effects():
+    note, seen = bbrt.Slot("note", returns=bbrt.f32["n"]), []
+    proto = bbrt.trace(lambda x: (x + 1, note(x * 2)), bbrt.f32["n"])
+    model = bbrt.compile(proto, bind={"note": lambda x: seen.append(x.tolist()) or x})
+    model.run({"x": np.float32([3])}, [model.outputs[0].name])
+    assert seen == [[6]]
+
+
 def test_each_of_many_outputs():
     names = [f"y{number}" for number in range(100)]
     model = bbrt.compile(model_of(" ".join(f"{y} = Neg({x})" for x, y in zip(["x", *names], names)), names))

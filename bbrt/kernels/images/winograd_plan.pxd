@@ -140,7 +140,8 @@ cdef inline Py_ssize_t divide_among(Winograd* plan, Py_ssize_t bands, Py_ssize_t
             blocks = choose_blocks(plan, bands, units)
             tasks = ceiling_divide(blocks * across, threads)
             width = columns_of_thread(&plan.direct.epilogue, columns, across, tasks) + tasks * extra_columns
-            time = (block_tiles(plan) + filter_tiles(plan)) * width + TRANSFORM_COLUMNS * tasks * block_tiles(plan)
+            time = ((block_tiles(plan) + filter_tiles(plan)) * width
+                    + TRANSFORM_COLUMNS * ceiling_divide(tasks, across) * block_tiles(plan))
             if time < best:
                 best, best_units, plan.part_columns = time, units, columns
         if fewest * plan.groups >= threads:  # whole groups can keep every thread busy, and need no shared memory

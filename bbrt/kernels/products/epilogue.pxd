@@ -115,11 +115,11 @@ cdef inline double columns_of_thread(const Epilogue* epilogue, Py_ssize_t column
 
 cdef inline double time_of(const Epilogue* epilogue, Py_ssize_t rows, Py_ssize_t columns,
                            Py_ssize_t threads) noexcept nogil:
-    """The work of the busiest thread, with tasks of this size."""
+    """The work of the busiest thread, with tasks of this size. Neighbouring tasks share their rows."""
     cdef Py_ssize_t across = ceiling_divide(epilogue.columns, columns)
     cdef Py_ssize_t rounds = ceiling_divide(ceiling_divide(epilogue.rows, rows) * across, threads)
     return ((min(rows, epilogue.rows) + WEIGHT_ROWS)
-            * (columns_of_thread(epilogue, columns, across, rounds) + <double>rounds * ROW_COLUMNS))
+            * (columns_of_thread(epilogue, columns, across, rounds) + ceiling_divide(rounds, across) * ROW_COLUMNS))
 
 
 cdef inline void divide_among(Epilogue* epilogue, Py_ssize_t blocks, Py_ssize_t threads) noexcept nogil:
