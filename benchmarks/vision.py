@@ -52,7 +52,9 @@ class Network:
         return self.node("Conv", x, weights, self.bias(outputs), strides=[stride] * axes, pads=pads, group=groups)
 
     def linear(self, x: str, inputs: int, outputs: int) -> str:
-        return self.node("Add", self.node("MatMul", x, self.weights(inputs, outputs, fan_in=inputs)), self.bias(outputs))
+        return self.node(
+            "Add", self.node("MatMul", x, self.weights(inputs, outputs, fan_in=inputs)), self.bias(outputs)
+        )
 
     def silu(self, x: str) -> str:
         return self.node("Mul", x, self.node("Sigmoid", x))

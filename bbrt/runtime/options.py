@@ -78,16 +78,25 @@ def cpu_quota(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup
     return quota
 
 
+def _siblings(cpu: int, root: str) -> set[int]:
+    found = {cpu}
+    for run in _read(f"{root}/cpu{cpu}/topology/thread_siblings_list").replace(",", " ").split():
+        first, _, last = run.partition("-")
+        found.update(range(int(first), int(last or first) + 1))
+    return found
+
+
 def core_count(cpus: set[int], root: str = "/sys/devices/system/cpu") -> int:
     """How many physical cores these CPUs belong to: a core's hardware threads share its vector units."""
     if _read(f"{root}/smt/active").strip() == "0":
         return len(cpus)
+    # Start-up waits for each file. Where a machine has two kinds of core, its first and last CPUs are one of each.
+    if len(cpus) == os.cpu_count() and (width := len(_siblings(min(cpus), root))) == len(_siblings(max(cpus), root)):
+        return max(1, len(cpus) // width)
     left, cores = set(cpus), 0
     while left:
+        left -= _siblings(min(left), root)
         cores += 1
-        for siblings in _read(f"{root}/cpu{left.pop()}/topology/thread_siblings_list").replace(",", " ").split():
-            first, _, last = siblings.partition("-")
-            left.difference_update(range(int(first), int(last or first) + 1))
     return cores
 
 

@@ -31,11 +31,13 @@ def test_cgroup_quotas(tmp_path, membership, files, quota):
     [
         (["0,2", "1,3", "0,2", "1,3"], {0, 1, 2, 3}, 2),
         (["0,2", "1,3", "0,2", "1,3"], {0, 1}, 2),
+        (["0,2", "1,3", "0,2", "1,3"], {0, 1, 2}, 2),
         (["0-1", "0-1", "2", "3"], {0, 1, 2, 3}, 3),  # large cores and small ones
         ([], {0, 1, 2}, 3),
     ],
 )
-def test_physical_cores(tmp_path, siblings, cpus, cores):
+def test_physical_cores(tmp_path, monkeypatch, siblings, cpus, cores):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
     for cpu, text in enumerate(siblings):
         (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
         (tmp_path / f"cpu{cpu}/topology/thread_siblings_list").write_text(text + "\n")
