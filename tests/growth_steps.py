@@ -553,6 +553,36 @@ def change_size_in_a_loop(graph, x):
         graph.pick(multiply_matrices, concatenate, convolve)(graph, y)
 
 
+@step(2)
+def keep_few_positions(graph, x):
+    """Row-wise work, of which one or two positions are read."""
+    if x.rank < 2 or x.is_ever_empty:
+        raise Unsuitable
+    graph.pick(multiply_matrices, attend)(graph, x)
+    graph.pick(activation, normalize, combine, reshape, transpose)(graph, graph.floats[-1])
+    y = graph.floats[-1]
+    if not y.rank or y.is_ever_empty:
+        raise Unsuitable
+    graph.add("Gather", y, graph.integers(graph.pick(0, -1, [0], [-1, 0])), axis=graph.random.randrange(y.rank))
+
+
+@step(1)
+def encode_padded_tokens(graph, x):
+    """A layer of self-attention with a mask of its keys, and a pooling that may or may not hide the masked tokens."""
+    if x.rank != 3 or x.is_ever_empty:
+        raise Unsuitable
+    kept = graph.add("Less", graph.add("ReduceMax", x, graph.integers([2])), 1)
+    flags = graph.add("Cast", kept, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(graph.dtype)))
+    rows = graph.add("MatMul", x, graph.constant(graph.numbers.normal(0, 0.1, (x.size(2), 8))))
+    heads = graph.add("Transpose", graph.add("Reshape", rows, graph.integers([0, 0, 2, 4])), perm=[0, 2, 1, 3])
+    bias = graph.add("Mul", graph.add("Sub", flags, 1), graph.pick(1e4, 1e30, 3))
+    bias = graph.add("Reshape", bias, graph.integers([0, 1, 1, -1]))
+    scores = graph.add("Add", graph.add("MatMul", heads, _swap_last(graph, heads)), bias)
+    mixed = graph.add("Transpose", graph.add("MatMul", graph.add("Softmax", scores), heads), perm=[0, 2, 1, 3])
+    y = graph.add("Add", graph.add("Reshape", mixed, graph.integers([0, 0, 8])), rows)
+    graph.add("ReduceSum", graph.add(graph.pick("Mul", "Mul", "Add"), y, flags), graph.integers([1]))
+
+
 @step(1)
 def squeeze_whatever_is_one(graph, x):
     y = graph.add("Squeeze", x)

@@ -20,7 +20,7 @@ import numpy as np
 
 import bbrt
 from bbrt.cli.arrays import generate, read_inputs
-from bbrt.cli.options import add_precision, add_shapes, add_threads, load, seconds
+from bbrt.cli.options import add_precision, add_shapes, add_skip_padding, add_threads, load, seconds
 from bbrt.terminal import progress, show
 
 Feed = Mapping[str, np.ndarray]
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_threads(parser)
     add_precision(parser)
+    add_skip_padding(parser)
     parser.add_argument("--seconds", type=seconds, default=2.0, help="of timing for each runtime (default: 2)")
     parser.add_argument("--against", choices=["onnxruntime"], help="also time this runtime, and compare the outputs")
     parser.add_argument("--profile", action="store_true", help="show the time of each instruction and kernel")

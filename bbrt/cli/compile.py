@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 import bbrt
-from bbrt.cli.options import add_precision, add_shapes, load_options
+from bbrt.cli.options import add_precision, add_shapes, add_skip_padding, load_options
 from bbrt.terminal import progress, show
 
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="default: the model's path, ending in .bbrt")
     add_shapes(parser)
     add_precision(parser)
+    add_skip_padding(parser)
 
 
 def execute(options: argparse.Namespace) -> None:

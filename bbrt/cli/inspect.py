@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from bbrt.cli.dot import draw
-from bbrt.cli.options import add_precision, add_shapes, load
+from bbrt.cli.options import add_precision, add_shapes, add_skip_padding, load
 from bbrt.program import ELEMENT_NAMES, Port, Program
 from bbrt.terminal import show
 
@@ -20,6 +20,7 @@ LONGEST_VALUE = 80  # of metadata in the listing; some models keep a whole vocab
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shapes(parser)
     add_precision(parser)
+    add_skip_padding(parser)
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print JSON")
     formats.add_argument("--dot", action="store_true", help="print the flow of data as a graph for Graphviz")

@@ -40,13 +40,17 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=["f32", "bf16"], help="of weights and products (default: f32)")
 
 
+def add_skip_padding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-padding", action="store_true", help="give zeros where the attention mask is 0, sooner")
+
+
 def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=count, metavar="N", help="default: the cores that this process may use")
 
 
 def load_options(options: argparse.Namespace) -> dict[str, Any]:
     """Only those that were given, since a .bbrt file is already compiled."""
-    given = {name: getattr(options, name, None) for name in ("precision", "threads")}
+    given = {name: getattr(options, name, None) for name in ("precision", "threads", "skip_padding")}
     given["shapes"] = dict(getattr(options, "shape", []))
     return {name: value for name, value in given.items() if value}
 

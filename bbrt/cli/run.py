@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 from bbrt.cli.arrays import read_inputs, write_outputs
-from bbrt.cli.options import add_precision, add_threads, load, seconds
+from bbrt.cli.options import add_precision, add_skip_padding, add_threads, load, seconds
 from bbrt.terminal import progress, show
 
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="give up after this long")
     add_threads(parser)
     add_precision(parser)
+    add_skip_padding(parser)
 
 
 def execute(options: argparse.Namespace) -> None:

@@ -22,14 +22,17 @@ from bbrt.compiler.ir.graph import UNKNOWN, Graph, Node, Value
 from bbrt.compiler.ir.guards import Undecided
 from bbrt.compiler.ir.interface import Interface, public_shape
 from bbrt.compiler.ir.options import Options
+from bbrt.compiler.optimize.early_slices import move_slices_up
 from bbrt.compiler.optimize.fuse import fuse
 from bbrt.compiler.optimize.implement import implement
 from bbrt.compiler.optimize.layouts import choose_layouts
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.recognise import fold_weights, recognise
+from bbrt.compiler.optimize.skipped_padding import skip_unread_padding
 from bbrt.compiler.optimize.stored_weights import evaluate_lazy_values
 from bbrt.compiler.optimize.tied_weights import tie_weights
 from bbrt.compiler.optimize.unroll import unroll_loops
+from bbrt.compiler.optimize.zeroed_padding import zero_padded_outputs
 from bbrt.compiler.schedule.emit import emit
 from bbrt.compiler.schedule.memory import plan_memory
 from bbrt.compiler.schedule.place import place
@@ -45,15 +48,18 @@ OPTIMIZING_PASSES = (
     evaluate_lazy_values,
     choose_layouts,
     prune,
+    move_slices_up,
     fold_weights,
     prune,
+    zero_padded_outputs,
+    skip_unread_padding,
     tie_weights,
     implement,
     prune,
     fuse,
     prune,
 )
-PLAIN_PASSES = (evaluate_lazy_values, implement)
+PLAIN_PASSES = (evaluate_lazy_values, zero_padded_outputs, implement)
 
 
 def prepare(source: Source) -> Graph:

@@ -117,6 +117,8 @@ class Pieces:
     def _compile(self, graph: Graph, start: int, stop: int, data: Data, fixed: list[Value]) -> Piece:
         is_first = graph is self.main and start == 0
         options = self._with_ranks(data) if is_first else self._options
+        if not is_first or stop < len(graph.nodes):  # its outputs are not the model's, or it lacks the mask
+            options = options._replace(skip_padding=False)
         with building(Compilation(options, example={})) as built:
             lowering, interface, inputs = Lowering(), Interface([], {}, {}), []
             if is_first:

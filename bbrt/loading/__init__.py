@@ -26,13 +26,14 @@ def load(
     seed: int | None = None,
     max_memory: int | None = None,
     optimize: bool | None = None,
+    skip_padding: bool | None = None,
 ) -> Model:
     """Opens a model from a path to a .onnx or .bbrt file, the bytes of either, or an `onnx.ModelProto`.
 
     A .bbrt is used as it is, and an ONNX path is compiled once and then found in the cache. `compile` has the options.
     """
     return open_model(
-        source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=True
+        source, compiler_options(shapes, precision, seed, optimize, skip_padding), threads, max_memory, bind, reuse=True
     )
 
 
@@ -46,16 +47,23 @@ def compile(
     seed: int | None = None,
     max_memory: int | None = None,
     optimize: bool | None = None,
+    skip_padding: bool | None = None,
 ) -> Model:
     """Like `load`, but always compiles: a .bbrt from the graph inside it, with its saved options as the defaults.
 
     `shapes` fixes or names the axes of inputs, as in `{"x": (1, 3, "h", "w")}`. `precision` is "f32" (the default) or
     "bf16". `threads` defaults to the CPUs that the process may use. `seed` makes random operators repeatable.
     `max_memory` limits the bytes that one call may allocate. `optimize=False` leaves out the optional rewrites.
+    With `skip_padding`, positions whose attention mask is 0 are not computed, and come out as zeros.
     `bind` fills each slot, by name, with a module, an ONNX model or a Python function.
     """
     return open_model(
-        source, compiler_options(shapes, precision, seed, optimize), threads, max_memory, bind, reuse=False
+        source,
+        compiler_options(shapes, precision, seed, optimize, skip_padding),
+        threads,
+        max_memory,
+        bind,
+        reuse=False,
     )
 
 

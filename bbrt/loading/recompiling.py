@@ -9,7 +9,7 @@ from bbrt.runtime.encoding import decode
 from bbrt.runtime.file import File
 from bbrt.runtime.options import compiler_options
 
-DEFAULTS: dict[str, Any] = {"shapes": {}, "precision": "f32", "seed": None, "optimize": True}
+DEFAULTS: dict[str, Any] = {"shapes": {}, "precision": "f32", "seed": None, "optimize": True, "skip_padding": False}
 
 
 def saved_options(saved: File) -> dict[str, Any]:

@@ -13,6 +13,7 @@ __version__ = "1.32.0"  # the release whose interface this follows; libraries co
 PROVIDER = "CPUExecutionProvider"
 LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
 session_seed: int | None = None
+load_options: dict[str, Any] = {}  # from `install`, for every session
 
 
 def get_available_providers() -> list[str]:

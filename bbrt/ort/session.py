@@ -18,7 +18,7 @@ from bbrt.ort.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, Inva
 from bbrt.ort.descriptions import ModelMetadata, NodeArg, describe_model, describe_ports
 from bbrt.ort.environment import PROVIDER
 from bbrt.ort.options import RunOptions, SessionOptions
-from bbrt.runtime.options import compiler_options
+from bbrt.runtime.options import RUN_OPTIONS, compiler_options
 
 Names = Sequence[str] | None
 SHRINK_KEY = "memory.enable_memory_arena_shrinkage"
@@ -41,10 +41,15 @@ def _check_providers(providers: Any, provider_options: Any) -> None:
 
 
 def _load(source: str | bytes, options: SessionOptions, shapes: Any = None) -> bbrt.Model:
-    threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
+    installed = dict(environment.load_options)
+    threads, max_memory, bind = (installed.pop(name, None) for name in RUN_OPTIONS)
+    if threads is None and options.intra_op_num_threads > 0:
+        threads = options.intra_op_num_threads
+    if shapes:
+        installed["shapes"] = shapes
     try:
-        given = compiler_options(shapes, None, None, None, sequence_seed=environment.session_seed)
-        return open_model(source, given, threads, max_memory=None, bind=None, reuse=True)
+        given = compiler_options(**installed, sequence_seed=environment.session_seed)
+        return open_model(source, given, threads, max_memory, bind, reuse=True)
     except UnreadableModel as error:
         raise InvalidProtobuf(str(error)) from error
     except bbrt.ModelError as error:

@@ -10,6 +10,7 @@ from bbrt.errors import InputError
 from bbrt.program import MAX_AXIS, MAX_RANK
 
 PRECISIONS = ("f32", "bf16")
+RUN_OPTIONS = ("threads", "max_memory", "bind")  # those of `load` that are not saved with a program
 MAX_THREADS = 64  # of the pool
 
 
@@ -28,21 +29,28 @@ def _shape(name: Any, sizes: Any) -> tuple[int | str | None, ...]:
 
 
 def compiler_options(
-    shapes: Any, precision: Any, seed: Any, optimize: Any, sequence_seed: Any = None
+    shapes: Any = None,
+    precision: Any = None,
+    seed: Any = None,
+    optimize: Any = None,
+    skip_padding: Any = None,
+    sequence_seed: Any = None,
 ) -> dict[str, Any]:
     """Those that were given, as plain data in one form, so that equal options compare equal."""
     if shapes is not None and not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict of shapes by input name; found {type(shapes).__name__}")
     if precision is not None and (not isinstance(precision, str) or precision not in PRECISIONS):
         raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}; found {precision!r}")
-    if not isinstance(optimize, bool | None):
-        raise InputError(f"optimize must be True or False; found {optimize!r}")
+    for name, flag in (("optimize", optimize), ("skip_padding", skip_padding)):
+        if not isinstance(flag, bool | None):
+            raise InputError(f"{name} must be True or False; found {flag!r}")
     options = {
         "shapes": None if shapes is None else {name: _shape(name, shapes[name]) for name in sorted(shapes, key=str)},
         "precision": precision,
         "seed": None if seed is None else whole_number("seed", seed, 0),
         "sequence_seed": None if sequence_seed is None else whole_number("sequence_seed", sequence_seed, 0),
         "optimize": optimize,
+        "skip_padding": skip_padding,
     }
     return {name: value for name, value in options.items() if value is not None}
 

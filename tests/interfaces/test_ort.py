@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from encoders import encoder
 from support import parse
 
 import bbrt
@@ -278,6 +279,36 @@ def test_install_refuses_once_the_real_one_is_imported():
     with pytest.raises(bbrt.Error, match="already imported"):
         bbrt.ort.install()
     assert sys.modules["onnxruntime"] is onnxruntime
+
+
+def test_install_gives_its_options_to_every_session(tmp_path):
+    (tmp_path / "encoder.onnx").write_bytes(encoder().SerializeToString())
+    (tmp_path / "main.py").write_text(
+        f"""
+import multiprocessing, sys
+sys.path.append({str(Path(bbrt.__file__).parents[1])!r})
+
+def padding():
+    import numpy, onnxruntime
+    feed = dict(input_ids=numpy.array([[1, 2]]), attention_mask=numpy.array([[1, 0]]))
+    return onnxruntime.InferenceSession("encoder.onnx").run(None, feed)[0].any(axis=2).tolist()
+
+if __name__ == "__main__":
+    import bbrt.ort
+    for wrong in (dict(skip=True), dict(skip_padding=1)):
+        try:
+            bbrt.ort.install(**wrong)
+        except bbrt.InputError:
+            continue
+        sys.exit("no error")
+    bbrt.ort.install(skip_padding=True, threads=1)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert padding() == pool.apply(padding) == [[True, False]]
+    bbrt.ort.install()
+    assert padding() == [[True, True]]
+"""
+    )
+    subprocess.run([sys.executable, "main.py"], check=True, timeout=120, cwd=tmp_path)
 
 
 def test_install_reaches_spawned_workers(tmp_path):

@@ -13,6 +13,7 @@ from bbrt.compiler.ir.guards import GUARD, assume, decide, requirement
 from bbrt.errors import ModelError
 
 MAX_DESCRIBED = 8  # symbols in a message, which a person has to read
+TOKEN_INPUTS = {"input_ids", "token_type_ids", "attention_mask"}  # of one shape, whatever their axes are called
 
 
 def require(condition: Dim | bool, message: str, *details: Any) -> None:
@@ -102,7 +103,7 @@ def _declared_alike(a: Dim, b: Dim) -> bool:
     first, second = dims.sole_atom(a), dims.sole_atom(b)
     if not isinstance(first, Symbol) or not isinstance(second, Symbol) or None in (first.input, second.input):
         return False
-    return first.input != second.input and first.name == second.name
+    return first.input != second.input and (first.name == second.name or {first.input, second.input} <= TOKEN_INPUTS)
 
 
 def _assume_equal(a: Dim, b: Dim) -> None:

@@ -2,8 +2,8 @@
 
 import sys
 
-from bbrt.ort import install
+from bbrt.ort.installation import inherited_options, install
 
 if __name__ == "onnxruntime":
     del sys.modules[__name__]
-    install()
+    install(**inherited_options())
