@@ -1,6 +1,7 @@
 """Check and time bbrt beside ONNX Runtime and OpenVINO on whole models. The group "more" runs only when named."""
 
 import sys
+from dataclasses import replace
 
 from benchmarks.command import parse_command_line, restart_without_blas_overrides
 from benchmarks.comparison import compare
@@ -18,7 +19,8 @@ def main() -> int:
     paths = [str(workload.path()) for workload in workloads]
     report = Report(workloads, PEERS, settings, options.json)
     for workload, path in zip(workloads, paths, strict=True):
-        comparison = compare(path, workload.feeds(), PEERS, settings, workload.tolerance, options.seconds)
+        own = replace(settings, skip_padding=workload.skip_padding)
+        comparison = compare(path, workload.feeds(), PEERS, own, workload.tolerance, options.seconds)
         report.add(workload, comparison, workload.multiply_adds, workload.weight_bytes)
     return report.finish()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.feeds import Feed
+from benchmarks.padded import without_padding
 from benchmarks.runtimes import FIXED_OPENVINO, Model, Settings, open_runtime, sole_shapes
 from benchmarks.timing import median_seconds
 
@@ -89,6 +90,8 @@ def compare(
         except Exception as error:  # whatever one runtime raises, the others still have figures to give
             comparison.problems[name] = f"{type(error).__name__}: {' '.join(str(error).split())}"
             continue
+        if settings.skip_padding and name != "bbrt":
+            found = [[without_padding(each, feed) for each in outputs] for outputs, feed in zip(found, feeds)]
         runs[name] = runner.run
         if expected is not None:
             comparison.differences[name] = largest = max(map(largest_difference, found, expected))

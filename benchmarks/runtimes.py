@@ -19,6 +19,7 @@ FIXED_OPENVINO = "ov_fixed"  # OpenVINO, compiled for the one shape that a workl
 class Settings:
     threads: int = 1
     precision: str = "f32"
+    skip_padding: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Runner:
 def open_bbrt(model: Model, settings: Settings) -> Runner:
     import bbrt
 
-    compiled = bbrt.compile(model, threads=settings.threads, precision=settings.precision)
+    compiled = bbrt.compile(
+        model, threads=settings.threads, precision=settings.precision, skip_padding=settings.skip_padding
+    )
     return Runner(compiled.run, dict.values)
 
 

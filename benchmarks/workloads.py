@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks import builders, classical, exports, feeds, quantized, sources, vision
+from benchmarks import builders, classical, exports, feeds, padded, quantized, sources, vision
 from benchmarks.comparison import LOW_PRECISION_TOLERANCE, TOLERANCE
 from benchmarks.feeds import Feeds
 from benchmarks.sources import Source
@@ -19,6 +19,7 @@ class Workload:
     tolerance: float = TOLERANCE  # the largest difference allowed, over the output's largest magnitude
     multiply_adds: float = 0  # per call, where arithmetic sets the floor
     weight_bytes: float = 0  # read per call, where memory sets the floor
+    skip_padding: bool = False  # bbrt's option
 
 
 def _minilm_tokens(batch: int, *lengths: int) -> Feeds:
@@ -72,6 +73,11 @@ WORKLOADS = [
     Workload("letterbox", "images", vision.letterbox, vision.frame),
     Workload("frame_detector", "images", vision.frame_detector, vision.frame),
     Workload("warp", "images", vision.warp, vision.turned_image),
+    Workload("sentences_kept", "padded", sources.minilm, padded.sentences),
+    Workload("sentences_skipped", "padded", sources.minilm, padded.sentences, skip_padding=True),
+    Workload("sentences_classified", "padded", padded.minilm_classifier, padded.sentences),
+    Workload("query_kept", "padded", sources.minilm, padded.query),
+    Workload("query_skipped", "padded", sources.minilm, padded.query, skip_padding=True),
     *_more("lstm_text", exports.lstm_text, *_TEXTS),
     *_more("gru_text", exports.gru_text, *_TEXTS),
     *_more("lightgbm", classical.lightgbm, *_TABLES),
