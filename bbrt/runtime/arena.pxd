@@ -22,7 +22,7 @@ cdef struct Region:
     Py_ssize_t start     # of that chunk
 
 cdef struct Place:
-    const int64_t* words  # the operand as it stands in the code
+    const int64_t* code  # the operand as it stands in the op list
     Region* region
     Py_ssize_t offset
     Py_ssize_t chunk_needed  # the bytes that a region on the heap must have when the operand is used
@@ -62,7 +62,7 @@ cdef class Arena:
     cdef Py_ssize_t failed  # the instruction that a failure came from
 
     cdef void* allocate(self, Py_ssize_t size) except NULL
-    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
+    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* code, Py_ssize_t available,
                            list kinds) except -1
     cdef int find_heap_regions(self) except -1
     cdef int select(self, bytes selection) except -1

@@ -135,40 +135,40 @@ cdef class Arena:
 
     cdef void* allocate(self, Py_ssize_t size) except NULL:
         """Zeroed memory that lives as long as the arena."""
-        cdef cnp.npy_intp words = size // 8 + 1
-        cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &words, cnp.NPY_INT64, 0)
+        cdef cnp.npy_intp length = size // 8 + 1
+        cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &length, cnp.NPY_INT64, 0)
         self.owned.append(block)
         return block.data
 
-    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* words, Py_ssize_t available,
+    cdef Py_ssize_t decode(self, Instruction* instruction, const int64_t* code, Py_ssize_t available,
                            list kinds) except -1:
         """Reads one instruction, as program.py describes it, and returns its length."""
         cdef Call* call = &instruction.call
-        cdef Py_ssize_t position = 4, index, word, count, rank, axes = 0, plan_bytes = 0
+        cdef Py_ssize_t position = 4, index, at, count, rank, axes = 0, plan_bytes = 0
         cdef char* memory
-        expect(available >= 4 and 0 <= words[0] < len(kinds) and min(words[1], words[2], words[3]) >= 0
-               and max(words[1], words[2], words[3]) < min(available, 1 << 24), "an instruction is out of range")
-        instruction.kind = kinds[words[0]]
+        expect(available >= 4 and 0 <= code[0] < len(kinds) and min(code[1], code[2], code[3]) >= 0
+               and max(code[1], code[2], code[3]) < min(available, 1 << 24), "an instruction is out of range")
+        instruction.kind = kinds[code[0]]
         if instruction.kind == KERNEL:
-            instruction.definition = &(<Kernel>self.kernels[words[0]]).definition
+            instruction.definition = &(<Kernel>self.kernels[code[0]]).definition
             plan_bytes = instruction.definition.plan_bytes
-        call.input_count, call.output_count, call.parameter_count = words[1], words[2], words[3]
-        count = words[1] + words[2]
+        call.input_count, call.output_count, call.parameter_count = code[1], code[2], code[3]
+        count = code[1] + code[2]
         for index in range(count):
             expect(position + 4 <= available, "an operand is cut short")
-            rank = words[position + 3]
-            expect(0 <= words[position] < TYPE_COUNT and 0 <= words[position + 1] < self.region_count
-                   and 0 <= words[position + 2] < self.register_count and 0 <= rank <= MAX_RANK
+            rank = code[position + 3]
+            expect(0 <= code[position] < TYPE_COUNT and 0 <= code[position + 1] < self.region_count
+                   and 0 <= code[position + 2] < self.register_count and 0 <= rank <= MAX_RANK
                    and position + 4 + 2 * rank <= available, "an operand is out of range")
-            expect(index < call.input_count or self.regions[words[position + 1]].is_writable, "an output is read-only")
-            for word in range(position + 4, position + 4 + 2 * rank):
-                expect(0 <= words[word] < self.register_count, "a size is out of range")
+            expect(index < call.input_count or self.regions[code[position + 1]].is_writable, "an output is read-only")
+            for at in range(position + 4, position + 4 + 2 * rank):
+                expect(0 <= code[at] < self.register_count, "a size is out of range")
             position += 4 + 2 * rank
             axes += rank
         expect(position + call.parameter_count <= available, "the parameters are cut short")
-        for word in range(position, position + call.parameter_count):
-            expect(0 <= words[word] < self.register_count, "a parameter is out of range")
-        instruction.parameter_registers = &words[position]
+        for at in range(position, position + call.parameter_count):
+            expect(0 <= code[at] < self.register_count, "a parameter is out of range")
+        instruction.parameter_registers = &code[position]
 
         memory = <char*>self.allocate(
             count * (sizeof(Operand) + sizeof(Place)) + (2 * axes + call.parameter_count) * 8 + plan_bytes)
@@ -179,11 +179,11 @@ cdef class Arena:
         memory = <char*>(call.parameters + call.parameter_count)
         position = 4
         for index in range(count):
-            rank = words[position + 3]
-            instruction.places[index].words = &words[position]
-            instruction.places[index].region = &self.regions[words[position + 1]]
-            call.operands[index].type, call.operands[index].rank = words[position], rank
-            call.operands[index].itemsize = itemsize_of(words[position])
+            rank = code[position + 3]
+            instruction.places[index].code = &code[position]
+            instruction.places[index].region = &self.regions[code[position + 1]]
+            call.operands[index].type, call.operands[index].rank = code[position], rank
+            call.operands[index].itemsize = itemsize_of(code[position])
             call.operands[index].shape = <Py_ssize_t*>memory
             call.operands[index].strides = <Py_ssize_t*>memory + rank
             memory += 2 * rank * 8
@@ -280,10 +280,10 @@ cdef class Arena:
             call.parameters[index] = self.registers[instruction.parameter_registers[index]]
         for index in range(inputs + call.output_count):
             operand, place = &call.operands[index], &instruction.places[index]
-            place.offset = self.registers[place.words[2]]
+            place.offset = self.registers[place.code[2]]
             for axis in range(operand.rank):
-                operand.shape[axis] = self.registers[place.words[4 + axis]]
-                operand.strides[axis] = self.registers[place.words[4 + operand.rank + axis]]
+                operand.shape[axis] = self.registers[place.code[4 + axis]]
+                operand.strides[axis] = self.registers[place.code[4 + operand.rank + axis]]
             if not measure(operand):
                 return "a size is negative or too large"
             if operand.span == 0:
@@ -358,7 +358,7 @@ cdef class Arena:
 
     cdef Failure bind_stretch(self, Py_ssize_t position) noexcept nogil:
         cdef Call* call = &self.instructions[position].call
-        cdef const int64_t* words = self.instructions[position].parameter_registers
+        cdef const int64_t* code = self.instructions[position].parameter_registers
         cdef int64_t* registers = self.registers
         cdef int64_t first_step, last_step, number
         cdef Py_ssize_t index, size
@@ -368,20 +368,20 @@ cdef class Arena:
         self.failed = position
         if call.parameter_count < 2 or call.parameter_count % 2:
             return mismatch()
-        first_step, last_step = registers[words[0]], registers[words[1]]
+        first_step, last_step = registers[code[0]], registers[code[1]]
         if not 0 <= first_step <= last_step <= self.step_count:
             return mismatch()
         for index in range(first_step, last_step):
             if not evaluate(&self.steps[index], registers):
                 return "a size is too large"
         for index in range(2, call.parameter_count, 2):
-            number = registers[words[index]]
+            number = registers[code[index]]
             if not 0 <= number < self.region_count or not self.regions[number].is_writable:
                 return mismatch()
             region = &self.regions[number]
             if region.is_on_heap or position != 0:  # regions are sized once, before the run
                 return mismatch()
-            size = max(registers[words[index + 1]], region.size if region.is_scratch else 0)
+            size = max(registers[code[index + 1]], region.size if region.is_scratch else 0)
             if size < region.size:  # later stretches were checked against the old size
                 self.version += 1
             region.size = size
@@ -399,7 +399,7 @@ cdef class Arena:
         self.failed = position
         failure = self.admit(extra + (self.workspace.size - self.workspace.capacity), call)
         for index in range(2, call.parameter_count, 2):
-            region = &self.regions[registers[words[index]]]
+            region = &self.regions[registers[code[index]]]
             if region.is_scratch and failure == NULL:
                 failure = self.grow(region, region.size, call)
         return failure if failure != NULL else self.grow(&self.workspace, self.workspace.size, call)

@@ -151,7 +151,7 @@ cdef cnp.ndarray view_of(Instruction* instruction, int index):
 
 
 cdef set handles_in_memory(Arena arena):
-    """What lies wherever an instruction keeps an object: every handle that is still needed, and some stale words."""
+    """What lies wherever an instruction keeps an object: every handle that is still needed, and some stale numbers."""
     cdef set handles = set()
     cdef Instruction* instruction
     cdef Region* region

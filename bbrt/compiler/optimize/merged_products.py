@@ -34,7 +34,7 @@ def _families(graph: Graph) -> dict[Hashable, list[Node]]:
     return families
 
 
-def merge_sibling_products(graph: Graph) -> None:
+def merge_products(graph: Graph) -> None:
     prune(graph)
     family_of = {node: family for family in _families(graph).values() if len(family) > 1 for node in family}
     parts: dict[Node, Value] = {}

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from bbrt.compiler.ir.graph import Graph, Node, Value
-from bbrt.compiler.optimize.merged_products import merge_sibling_products
+from bbrt.compiler.optimize.merged_products import merge_products
 from bbrt.compiler.optimize.rewriting import RULES, rewrite
 from bbrt.discovery import import_all
 
@@ -25,4 +25,4 @@ def recognise(graph: Graph) -> None:
 
 def fold_weights(graph: Graph) -> None:
     rewrite(graph, functools.partial(_first_match, after_layouts=True))
-    merge_sibling_products(graph)
+    merge_products(graph)

@@ -87,7 +87,7 @@ class Emitter:
         return registers.of(item)
 
     def instruction(self, action: Action) -> list[int]:
-        operands = [word for view in (*action.inputs, *action.outputs) for word in self.operand(view)]
+        operands = [number for view in (*action.inputs, *action.outputs) for number in self.operand(view)]
         counts = len(action.inputs), len(action.outputs), len(action.parameters)
         return [_index(self.kernels, action.kernel), *counts, *operands, *map(self.parameter, action.parameters)]
 
@@ -137,7 +137,7 @@ class Emitter:
         outputs = [view.buffer for view in schedule.outputs if view.buffer.storage is Storage.GIVEN]
         sizes = {buffer: registers.of(buffer.size) for buffer in outputs}
         sizes |= {stack.whole: self.heights[stack] for stack in schedule.reserved}
-        return [word for buffer, size in sizes.items() for word in (registers.constant(self.region(buffer)), size)]
+        return [number for buffer, size in sizes.items() for number in (registers.constant(self.region(buffer)), size)]
 
     def stretch(self, stretch: Stretch) -> None:
         registers, actions = self.registers, _actions_of(stretch)
@@ -152,7 +152,7 @@ class Emitter:
                     self.output_axes[view.buffer] = tuple(map(registers.of, view.shape))
         steps = [registers.constant(first_step), registers.constant(len(registers.steps))]
         self.code += [_index(self.kernels, "bind"), 0, 0, len(steps + reserved), *steps, *reserved]
-        self.code += [word for instruction in instructions for word in instruction]
+        self.code += [number for instruction in instructions for number in instruction]
         self.sources += ["", *(", ".join(action.sources) for action in actions)]
         self.listing += ["bind", *map(self.line, actions)]
 

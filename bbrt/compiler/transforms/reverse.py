@@ -93,13 +93,13 @@ class Tape:
             y = self.value(node.output)
             found = [RULES[node.op](index, given[0], y, *inputs, **node.attributes) for index in wanted]
         else:
-            raise _no_derivative(self._origin(node))
+            raise _no_derivative(self._culprit(node))
         if any(gradient is NotImplemented for gradient in found):
             raise _no_derivative(node)
         return [(node.inputs[index], gradient) for index, gradient in zip(wanted, found)]
 
     @staticmethod
-    def _origin(node: Node) -> Node:
+    def _culprit(node: Node) -> Node:
         """A slot's results of open size are unpacked by a second node."""
         return (node.attributes.get("name") == "slots.unpack" and node.inputs[0].node) or node
 
