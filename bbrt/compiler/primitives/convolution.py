@@ -7,6 +7,7 @@ so that a NaN or an infinity does not pass through them. kernels/products/gapped
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,16 +25,21 @@ from bbrt.compiler.primitives.products import bfloat_operands, dense, matmul, pr
 from bbrt.compiler.primitives.views import (
     broadcast_to,
     concatenate,
+    full,
     padded_with_zeros,
     reshape,
     slice_axis,
     split,
+    transpose,
 )
 from bbrt.compiler.primitives.windows import Window, output_sizes
 from bbrt.kernels.images.convolution import MAX_AXES
 
 SMALL_GROUP = 2 * PANEL  # outputs; wider groups gain more from Winograd, one by one
 WINOGRAD_CHANNELS = 16  # with fewer, transforms cost what they save
+WINOGRAD_VOLUME_CHANNELS = 8  # the planes of a window share the transform of the outputs
+MAX_SUMMED_TAPS = 27  # each is a view and a step of a chain
+MOVE_COST = 3  # transposing and adding one product takes as long as this many multiply-adds of a panel
 WINOGRAD_LEAST_WEIGHT = 1e-33  # smaller ones lose digits as denormals when they are transformed
 
 
@@ -50,7 +56,7 @@ def _convolved_type(
 
 def taps_of(x: Value, windows: Sequence[Window]) -> list[Value]:
     """For each place in the window, in C order, the pixels that it meets."""
-    counts = output_sizes(x.shape[1:-1], windows)
+    counts = output_sizes(x.shape[1 : 1 + len(windows)], windows)
     for axis, window in enumerate(windows, 1):
         x = padded_with_zeros(x, axis, window.before, window.after)
     taps = []
@@ -85,15 +91,44 @@ def _needs_direct_sums(weights: np.ndarray) -> bool:
 
 
 def _suits_winograd(weights: Value, windows: Sequence[Window]) -> bool:
-    wide = dims.is_at_most(WINOGRAD_CHANNELS, dims.minimum(*weights.shape[-2:]))
+    has_cubes = [(each.size, each.stride) for each in windows] == [(3, 1)] * 3
+    wide = dims.is_at_most(WINOGRAD_VOLUME_CHANNELS if has_cubes else WINOGRAD_CHANNELS, dims.minimum(*weights.shape[-2:]))
     overlapping = any(each.size > 1 == each.stride for each in windows)
     return wide and overlapping and (weights.constant is None or not _needs_direct_sums(weights.constant))
 
 
-def _has_few_outputs(weights: Value, window: Window) -> bool:
-    few_channels = weights.constant is not None and weights.constant.shape[-1] in range(1, PANEL // 4 + 1)
-    deep = dims.is_at_most(4 * PANEL, dims.product(weights.shape[:-1]))
-    return few_channels and deep and window.dilation == 1 and window.size > 2 * window.stride
+def _has_few_outputs(weights: Value, windows: Sequence[Window]) -> bool:
+    last = windows[-1]
+    if weights.constant is None or last.dilation != 1 or last.size <= 2 * last.stride:
+        return False
+    outputs = weights.constant.shape[-1]
+    if len(windows) == 3:  # a window has so many rows that finding half as many of them is a gain in itself
+        return 0 < outputs <= PANEL // 2
+    return 0 < outputs <= PANEL // 4 and weights.constant.size >= 4 * PANEL * outputs
+
+
+def _suits_summed_taps(weights: Value, windows: Sequence[Window]) -> bool:
+    """Whether they beat `_several_at_once`, with no more products to store than there are inputs."""
+    if weights.constant is None or any(window.stride != 1 for window in windows):
+        return False
+    *sizes, inputs, outputs = weights.constant.shape
+    taps, factor = math.prod(sizes), PANEL // outputs
+    saved = math.prod(sizes[:-1]) * (sizes[-1] + factor - 1) / factor - math.ceil(taps * outputs / PANEL)
+    is_small = taps <= MAX_SUMMED_TAPS and taps * outputs <= inputs
+    return is_small and len(windows) > 1 and inputs * saved > MOVE_COST * taps * outputs
+
+
+def _summed_taps(x: Value, weights: Value, bias: Value, windows: Sequence[Window]) -> Value:
+    """One dense product gives each pixel's share in every window that holds it. Those are added up as planes."""
+    count, (*sizes, inputs, outputs) = len(windows), weights.shape
+    taps, batch = dims.product(sizes), x.shape[0]
+    matrix = reshape(transpose(weights, (count, *range(count), count + 1)), (inputs, taps * outputs))
+    shares = dense(x, matrix, full([taps * outputs], 0, FLOAT32))
+    planes = reshape(transpose(shares, (0, count + 1, *range(1, count + 1))), (batch * taps * outputs, *x.shape[1:-1]))
+    total = reshape(bias, (1, 1, outputs, *[1] * count))
+    for tap, shifted in enumerate(taps_of(planes, windows)):
+        total = total + slice_axis(reshape(shifted, (batch, taps, outputs, *shifted.shape[1:])), 1, tap, 1)
+    return transpose(reshape(total, (batch, *total.shape[2:])), (0, *range(2, count + 2), 1))
 
 
 def _several_at_once(x: Value, weights: Value, bias: Value, windows: Sequence[Window]) -> Value:
@@ -162,10 +197,12 @@ def convolved(
     if suits_bfloats(x) and weights.constant is not None and not has_gaps:
         operands = bfloat_operands(x, weights)
         return product_kernel("low_precision.convolve_bfloats", result, *operands, bias, windows=windows)
-    if options().optimize and _has_few_outputs(weights, windows[-1]):
-        return _several_at_once(x, weights if has_gaps else constant(before_gaps(weights)), bias, windows)
     if options().optimize and not has_gaps and _suits_winograd(weights, windows):
         return product_kernel("winograd.convolve", result, x, panels(weights), bias, windows=windows)
+    if options().optimize and _has_few_outputs(weights, windows):
+        if not has_gaps and _suits_summed_taps(weights, windows):
+            return _summed_taps(x, weights, bias, windows)
+        return _several_at_once(x, weights if has_gaps else constant(before_gaps(weights)), bias, windows)
     name = "convolution.direct_with_gaps" if has_gaps else "convolution.direct"
     return product_kernel(name, result, x, panels(weights), bias, windows=windows)
 

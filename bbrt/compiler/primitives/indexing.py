@@ -18,6 +18,7 @@ from bbrt.compiler.primitives.elementwise import absolute, apply, cast, less, wh
 from bbrt.compiler.primitives.kernels import host, kernel
 from bbrt.compiler.primitives.sizes import size_of
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, reshaped, slice_axis, sliced, stack, with_rank
+from bbrt.kernels.images.channels import MAX_CHANNELS
 from bbrt.kernels.tensors.gather import INDEXED as INDEXED
 from bbrt.kernels.tensors.scatter import REDUCTIONS
 
@@ -76,8 +77,21 @@ def _gathered_type(x: Value, indices: Value, *, axis: int) -> Type:
     return Type(x.element, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
+def _channels_picked(x: Value, indices: Value, axis: int) -> list[int] | None:
+    """Where constant indices choose among a few channels, which lie last."""
+    size = x.shape[axis]
+    if axis < x.rank - 1 or not isinstance(size, int) or size > MAX_CHANNELS or indices.constant is None:
+        return None
+    if indices.rank != 1 or not 1 < indices.constant.size <= MAX_CHANNELS:
+        return None
+    channels = indices.constant.tolist()
+    return [channel % size for channel in channels] if all(-size <= channel < size for channel in channels) else None
+
+
 @primitive(_gathered_type, lazy=Lazy.READS)
 def gathered(x: Value, indices: Value, *, axis: int) -> Value:
+    if channels := _channels_picked(x, indices, axis):
+        return kernel("channels.pick", _gathered_type(x, indices, axis=axis), x=x, channels=channels)
     shape, later = tuple(_gathered_type(x, indices, axis=axis).shape), x.rank - axis - 1
     follows = (*range(axis), INDEXED, *range(len(shape) - later, len(shape)))
     return take(x, reshape(indices, indices.shape + (1,) * (later + 1)), follows=follows, shape=shape)

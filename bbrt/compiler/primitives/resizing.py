@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import primitive
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
-from bbrt.compiler.ir.elements import BOOL, FLOAT32, FLOAT64, INT64
+from bbrt.compiler.ir.elements import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, UINT8
 from bbrt.compiler.ir.graph import Type, Value
-from bbrt.compiler.primitives.elementwise import where
+from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even, where
 from bbrt.compiler.primitives.indexing import gather
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.views import along, concatenate, replaced, reshape, with_rank
@@ -90,6 +93,15 @@ def _resize_pair(x: Value, axis: int, down: Table | None, across: Table) -> Valu
     return reshape(y, shape)
 
 
+def saturated(x: Value, element: int) -> Value:
+    """Cubic filters overshoot, so integers are clamped as well as rounded."""
+    if element in INTEGERS:
+        limits = np.iinfo(constant(0, element).dtype)
+        highest = limits.max if limits.bits < 64 else math.nextafter(limits.max, 0)
+        x = clip(round_to_even(x), float(limits.min), float(highest))
+    return cast(x, element)
+
+
 def _resized_type(x: Value, *_: Value, axes: Sequence[int], scalings: Sequence[Scaling], method: Method) -> Type:
     sizes = {axis: scaling.size for axis, scaling in zip(axes, scalings)}
     return Type(x.element, [sizes.get(axis, size) for axis, size in enumerate(x.shape)])
@@ -97,10 +109,13 @@ def _resized_type(x: Value, *_: Value, axes: Sequence[int], scalings: Sequence[S
 
 @primitive(_resized_type, follows_layout=True)
 def resized(x: Value, *numbers: Value, axes: Sequence[int], scalings: Sequence[Scaling], method: Method) -> Value:
-    """Of float32 or float64, or of any type for the mode "nearest".
+    """Of float32, float64 or uint8, or of any type for the mode "nearest".
 
     Each axis has three `numbers`, of one element and of x's rank: a float32 factor, and a crop's float64 start and end.
     """
+    takes_one_step = max(axes) - min(axes) <= 1 and method.transform != CROP
+    if x.element == UINT8 and method.mode != "nearest" and not takes_one_step:  # bytes are rounded once, at the end
+        return saturated(resized(cast(x, FLOAT32), *numbers, axes=axes, scalings=scalings, method=method), UINT8)
     tables = {
         axis: table_of(x.shape[axis], scaling, method, numbers[3 * index : 3 * index + 3])
         for index, (axis, scaling) in enumerate(zip(axes, scalings))
@@ -108,7 +123,7 @@ def resized(x: Value, *numbers: Value, axes: Sequence[int], scalings: Sequence[S
     waiting = dict(sorted(tables.items()))
     while waiting:
         axis, table = waiting.popitem()
-        if x.element in (FLOAT32, FLOAT64):
+        if x.element in (FLOAT32, FLOAT64, UINT8):
             x = _resize_pair(x, axis, waiting.pop(axis - 1, None), table)
         else:
             x = gather(x, reshape(table.indices, table.outside.shape), axis=axis)

@@ -3,12 +3,17 @@
 A point's coordinates go from the last axis of the image to the first.
 """
 from libc.math cimport floor, fmod, rint
-from libc.stdint cimport INT32_MAX, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.images.blend cimport CUBIC, LINEAR, NEAREST, Tap, blend, cubic_weight, fill, modes_by_name, real
+from bbrt.kernels.images.windows cimport load_lanes, store_lanes
 from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.kernel cimport FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, mismatch, row_stride_of
+from bbrt.kernels.base.simd cimport (
+    LANES, choose, from_bits, is_less, lane_numbers, shuffle, splat, splat_integer, store, to_floats,
+    to_integers, vf, vi,
+)
 
 
 cdef enum:
@@ -24,6 +29,8 @@ UNITS = {"edges": EDGES, "centers": CENTERS, "pixels": PIXELS}
 cdef enum:
     MAX_TAP_BITS = 16  # a point's taps then take 1 MB of scratch
     TASK_ELEMENTS = 8192  # a task's results stay in the first-level cache for the epilogue
+    EXACT_LENGTH = 1 << 24  # float32 holds every index up to here
+    BATCH = 64  # points whose corners are found before any is read, so that reads can overlap
 
 cdef struct Inputs:
     Operand x, points
@@ -35,7 +42,12 @@ cdef struct Grid:
     Py_ssize_t points
     Py_ssize_t task_points
     Py_ssize_t target_stride
+    bint is_bilinear  # of packed float32 points, on a plane that int32 can index
     Chain chain
+
+cdef struct Corners:  # of a batch of points
+    int32_t offsets[BATCH]  # of the top left one, or -1 unless all four lie inside the image
+    float weights[4][BATCH]
 
 
 cdef Failure prepare(Call* call) noexcept nogil:
@@ -59,6 +71,9 @@ cdef Failure prepare(Call* call) noexcept nogil:
             return mismatch()
     plan.points, plan.target_stride = y.shape[0] * y.shape[1] if y.size else 0, row_stride_of(y)
     plan.task_points = ceiling_divide(TASK_ELEMENTS, y.shape[2] + 16)
+    plan.is_bilinear = (x.type == FLOAT32 and axes == 2 and mode == LINEAR and x.span <= INT32_MAX
+                        and max(x.shape[1], x.shape[2]) <= EXACT_LENGTH and plan.target_stride == y.shape[2]
+                        and points.strides[1] == 2 and points.strides[2] == 1)
     call.tasks = ceiling_divide(plan.points, plan.task_points)
     call.scratch_bytes = sizeof(Tap) << mode * axes
     call.flops = 2.0 * y.size * (1 << mode * axes)
@@ -169,6 +184,80 @@ cdef void sample_points(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t 
             batch, position = batch + 1, 0
 
 
+cdef inline vf all_in_pixels(vf x, Py_ssize_t length, int64_t unit) noexcept nogil:
+    if unit == PIXELS:
+        return x
+    if unit == CENTERS:
+        return (x + splat(1)) * splat(0.5) * splat(length - 1)
+    return ((x + splat(1)) * splat(length) - splat(1)) * splat(0.5)
+
+
+cdef inline void find_corners(Corners* corners, const float* points, Py_ssize_t count, const Call* call) noexcept nogil:
+    cdef const Operand* image = &(<Inputs*>call.operands).x
+    cdef int64_t unit = (<Parameters*>call.parameters).unit
+    cdef Py_ssize_t vector, at, height = image.shape[1], width = image.shape[2]
+    cdef vi evens = lane_numbers() + lane_numbers(), inside, left, top
+    cdef vf first, second, x, y
+    for vector in range(ceiling_divide(count, LANES)):
+        at = vector * LANES
+        first = load_lanes(points + 2 * at, min(2 * (count - at), <Py_ssize_t>LANES))
+        second = load_lanes(points + 2 * at + LANES, min(max(2 * (count - at) - LANES, 0), <Py_ssize_t>LANES))
+        x = all_in_pixels(shuffle(first, second, evens), width, unit)
+        y = all_in_pixels(shuffle(first, second, evens + splat_integer(1)), height, unit)
+        inside = is_less(splat(0), x) & is_less(x, splat(width - 1)) & is_less(splat(0), y) & is_less(y, splat(height - 1))
+        left, top = to_integers(choose(inside, x, splat(0))), to_integers(choose(inside, y, splat(0)))
+        x, y = x - to_floats(left), y - to_floats(top)
+        store(<float*>&corners.offsets[at],
+              from_bits(top * splat_integer(image.strides[1]) + left * splat_integer(image.strides[2]) | ~inside))
+        store(&corners.weights[0][at], (splat(1) - y) * (splat(1) - x))
+        store(&corners.weights[1][at], (splat(1) - y) * x)
+        store(&corners.weights[2][at], y * (splat(1) - x))
+        store(&corners.weights[3][at], y * x)
+
+
+cdef inline void blend_corners(float* target, const float* source, const Corners* corners, Py_ssize_t point,
+                               Py_ssize_t right, Py_ssize_t down, Py_ssize_t lanes) noexcept nogil:
+    cdef vf total = splat(0)
+    cdef int corner
+    for corner in range(4):
+        total += splat(corners.weights[corner][point]) * load_lanes(source + corner // 2 * down + corner % 2 * right, lanes)
+    store_lanes(target, total, lanes)
+
+
+cdef void sample_bilinearly(const Call* call, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """Works in whole vectors wherever they fit. What they spill past one point, later ones overwrite."""
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Operand* x = &inputs.x
+    cdef Py_ssize_t channels = x.shape[3], right = x.strides[2], down = x.strides[1], each = inputs.points.shape[1]
+    cdef Py_ssize_t vectors = ceiling_divide(channels, LANES), count, point, vector, offset, last_offset
+    cdef float* target = <float*>call.outputs.data + begin * channels
+    cdef float* last_target = <float*>call.outputs.data + end * channels - vectors * LANES
+    cdef const float* image
+    cdef const float* points
+    cdef Corners corners
+    cdef Tap taps[4]
+    while begin < end:
+        count = min(<Py_ssize_t>BATCH, end - begin, each - begin % each)
+        image = <float*>x.data + begin // each * x.strides[0]
+        points = <float*>inputs.points.data + begin // each * inputs.points.strides[0] + begin % each * 2
+        last_offset = x.span - begin // each * x.strides[0] - down - right - vectors * LANES
+        find_corners(&corners, points, count, call)
+        for point in range(count):
+            offset = corners.offsets[point]
+            if offset < 0:
+                sample_point(target, <float*>image, <float*>points + 2 * point, call, taps, 2, LINEAR)
+            elif offset <= last_offset and target <= last_target:
+                for vector in range(vectors):
+                    blend_corners(target + vector * LANES, image + offset + vector * LANES, &corners, point, right,
+                                  down, LANES)
+            else:
+                for vector in range(vectors):
+                    blend_corners(target + vector * LANES, image + offset + vector * LANES, &corners, point, right,
+                                  down, min(channels - vector * LANES, <Py_ssize_t>LANES))
+            target += channels
+        begin += count
+
+
 cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
     cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Grid* plan = <Grid*>call.plan
@@ -178,7 +267,9 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     clear(&workspace)
     for task in range(begin, end):
         first, last = task * plan.task_points, min((task + 1) * plan.task_points, plan.points)
-        if inputs.x.type == FLOAT32:
+        if plan.is_bilinear:
+            sample_bilinearly(call, first, last)
+        elif inputs.x.type == FLOAT32:
             sample_points(<float*>call.outputs.data, call, first, last, <Tap*>scratch)
         else:
             sample_points(<double*>call.outputs.data, call, first, last, <Tap*>scratch)

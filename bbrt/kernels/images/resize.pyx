@@ -2,19 +2,25 @@
 
 `resize.taps` turns a mode into a table per axis, of which positions each output blends and with what weights, and
 `resize.images` applies two such tables. Channels-first images are the case of one channel. Each source row is resampled
-along its width once, into a ring of rows that the height's taps then blend.
+along its width once, into a ring of rows that the height's taps then blend. Bytes are blended as float32, a row
+at a time, and then rounded and clamped.
 """
 from libc.math cimport ceil, fabs, floor
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
 
 from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.images.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, modes_by_name, real
 from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.kernel cimport (
-    FLOAT32, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch, row_stride_of,
-    same_shape,
+    FLOAT64, UINT8, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch,
+    row_stride_of, same_shape,
 )
-from bbrt.kernels.base.simd cimport LANES, bits_of, load, load_part, shuffle, store, store_part, vf
+from bbrt.kernels.base.simd cimport (
+    LANES, bits_of, clamp, load, load_part, shuffle, splat, store, store_part, to_floats, vf,
+)
+from bbrt.kernels.base.small_types cimport load_bytes, store_bytes
+from bbrt.kernels.tensors.movement cimport copy_matrix
 
 
 cdef enum:
@@ -165,6 +171,7 @@ cdef struct Resize:
     bint shuffles
     Py_ssize_t table_at       # where things lie in scratch, in bytes; the ring comes first
     Py_ssize_t taps_at
+    Py_ssize_t staging_at     # for bytes: a row of the source or of the result, with room for whole vectors
     Chain chain
 
 cdef struct Shuffle:  # one tap of one vector of a row
@@ -188,7 +195,7 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
     cdef Resize* plan = <Resize*>call.plan
     cdef const Operand* x = &inputs.x
     cdef const Operand* y = call.outputs
-    cdef Py_ssize_t table_bytes
+    cdef Py_ssize_t table_bytes, slot_bytes
     cdef bint has_channels = parameters.has_channels != 0
     cdef int axis, first = x.rank - 2 - has_channels
     if (first < 0 or x.rank != y.rank
@@ -213,15 +220,19 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
         return mismatch()
     plan.rows = y.size // plan.row_size
     plan.task_rows = max(TASK_ELEMENTS // plan.row_size, 1 if plan.down.taps == 1 else 8)
-    plan.shuffles = (x.type == FLOAT32 and plan.channels < FEW_CHANNELS
+    plan.shuffles = (x.type != FLOAT64 and plan.channels < (2 if x.type == UINT8 else FEW_CHANNELS)
                      and <double>plan.across.length * plan.source_stride < INT32_MAX // 2)
     if plan.shuffles:
         table_bytes = ceiling_divide(plan.row_size, LANES) * plan.across.taps * sizeof(Shuffle)
     else:
         table_bytes = plan.across.count * plan.across.taps * sizeof(Tap)
-    plan.table_at = ceiling_divide(plan.row_size * x.itemsize, 64) * 64 * plan.down.taps
+    slot_bytes = (plan.row_size + LANES) * sizeof(float) if x.type == UINT8 else plan.row_size * x.itemsize
+    plan.table_at = ceiling_divide(slot_bytes, 64) * 64 * plan.down.taps
     plan.taps_at = plan.table_at + table_bytes
-    call.scratch_bytes = plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t))
+    plan.staging_at = ceiling_divide(plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t)), 64) * 64
+    call.scratch_bytes = plan.staging_at
+    if x.type == UINT8:
+        call.scratch_bytes += (max(source_row_span(plan), plan.row_size) + LANES) * sizeof(float)
     call.tasks = ceiling_divide(plan.rows, plan.task_rows)
     call.flops = 2.0 * y.size * (plan.down.taps + plan.across.taps - 2)
     return plan_chain(&plan.chain, call)
@@ -320,7 +331,55 @@ cdef inline void blend_rows(real* target, const real* ring, const Tap* taps, Py_
         blend(target, ring, taps, count, size, False)
 
 
+cdef inline void blend_byte_pixels(float* target, const uint8_t* row, const Tap* table, const Resize* plan,
+                                   Py_ssize_t taps, Py_ssize_t vectors) noexcept nogil:
+    """Works in whole vectors. What they spill past one pixel, the next overwrites."""
+    cdef Py_ssize_t tap, vector, channels = plan.channels
+    cdef vf total
+    for _ in range(plan.across.count):
+        for vector in range(vectors):
+            total = splat(0)
+            for tap in range(taps):
+                total += splat(<float>table[tap].weight) * to_floats(load_bytes(row + table[tap].offset + vector * LANES))
+            store(target + vector * LANES, total)
+        target, table = target + channels, table + taps
+
+
+cdef void resample_bytes(float* target, const uint8_t* row, const Resize* plan, char* scratch) noexcept nogil:
+    cdef Py_ssize_t index, span = source_row_span(plan), taps = plan.across.taps
+    cdef const char* table = scratch + plan.table_at
+    cdef float* widened = <float*>(scratch + plan.staging_at)
+    if plan.shuffles:
+        for index in range(span):
+            widened[index] = row[index]
+        resample_across(target, 1, widened, plan, table)
+        return
+    row = <uint8_t*>memcpy(scratch + plan.staging_at, row, span)  # so that the last pixel's vector may pass the end
+    if plan.channels <= LANES and taps == 1:
+        blend_byte_pixels(target, row, <const Tap*>table, plan, 1, 1)
+    elif plan.channels <= LANES and taps == 2:
+        blend_byte_pixels(target, row, <const Tap*>table, plan, 2, 1)
+    else:
+        blend_byte_pixels(target, row, <const Tap*>table, plan, taps, ceiling_divide(plan.channels, LANES))
+
+
+cdef void round_row(char* target, const float* ring, const Tap* taps, const Resize* plan, char* scratch) noexcept nogil:
+    """Blends rows of the ring into one of bytes."""
+    cdef char* staged = scratch + plan.staging_at
+    cdef Py_ssize_t vector, vectors = ceiling_divide(plan.row_size, LANES)
+    cdef vf x
+    blend_rows(<float*>staged, ring, taps, plan.down.taps, plan.row_size)
+    for vector in range(vectors):
+        x = clamp(load(<float*>staged + vector * LANES), splat(0), splat(255))
+        store_bytes(staged + vector * LANES, bits_of(x + splat(1 << 23)))  # the sum's last place is worth 1
+    if plan.target_stride == plan.channels:
+        memcpy(target, staged, plan.row_size)
+    else:
+        copy_matrix(target, plan.target_stride, 1, staged, plan.channels, 1, plan.across.count, plan.channels, 1)
+
+
 cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    """`real` is the type of the ring."""
     cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Resize* plan = <Resize*>call.plan
     cdef Py_ssize_t count = plan.down.taps, slot_size = plan.table_at // count // sizeof(real)
@@ -331,11 +390,11 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
     cdef const real* x = <real*>inputs.x.data
     cdef Py_ssize_t image = begin // plan.down.count, position = begin % plan.down.count, row, tap, source, slot, pixel
     cdef Py_ssize_t source_size = plan.source_row_stride
-    cdef bint is_dense = plan.target_stride == plan.channels
+    cdef bint is_dense = plan.target_stride == plan.channels, has_bytes = inputs.x.type == UINT8
     cdef real* target
     for row in range(begin, end):
         target = y + row * plan.target_row_stride
-        if count == 1 and (is_dense or not plan.shuffles):
+        if count == 1 and not has_bytes and (is_dense or not plan.shuffles):
             source = image * plan.down.length + index_at(&inputs.down_indices, position, &plan.down)
             resample_across(target, plan.target_stride, x + source * source_size, plan, table)
         else:
@@ -343,12 +402,19 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
                 source = image * plan.down.length + index_at(&inputs.down_indices, position * count + tap, &plan.down)
                 slot = source & (count - 1) if count & (count - 1) == 0 else source % count
                 taps[tap] = Tap(slot * slot_size, weight_at(&inputs.down_weights, position * count + tap, &plan.down))
-                if held[slot] != source:
-                    held[slot] = source
+                if held[slot] == source:
+                    continue
+                held[slot] = source
+                if has_bytes:
+                    resample_bytes(<float*>ring + slot * slot_size, <uint8_t*>x + source * source_size, plan, scratch)
+                else:
                     resample_across(ring + slot * slot_size, plan.channels, x + source * source_size, plan, table)
-            for pixel in range(1 if is_dense else plan.across.count):
-                blend_rows(target + pixel * plan.target_stride, ring + pixel * plan.channels, taps, count,
-                           plan.row_size if is_dense else plan.channels)
+            if has_bytes:
+                round_row(<char*>y + row * plan.target_row_stride, <float*>ring, taps, plan, scratch)
+            else:
+                for pixel in range(1 if is_dense else plan.across.count):
+                    blend_rows(target + pixel * plan.target_stride, ring + pixel * plan.channels, taps, count,
+                               plan.row_size if is_dense else plan.channels)
         position += 1
         if position == plan.down.count:
             image, position = image + 1, 0
@@ -373,7 +439,7 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
                                weight_at(&inputs.across_weights, entry, &plan.across))
     for task in range(begin, end):
         first, last = task * plan.task_rows, min((task + 1) * plan.task_rows, plan.rows)
-        if inputs.x.type == FLOAT32:
+        if inputs.x.type != FLOAT64:
             resize_rows(<float*>call.outputs.data, call, first, last, scratch)
         else:
             resize_rows(<double*>call.outputs.data, call, first, last, scratch)
@@ -395,7 +461,7 @@ declare("resize.taps", prepare_taps, run_taps, 0, Contract(
 cdef Inputs INPUTS
 cdef Parameters PARAMETERS
 declare("resize.images", prepare_images, run_images, sizeof(Resize), Contract(
-    inputs=[rule(INPUTS.x, "float32|float64:matrix"),
+    inputs=[rule(INPUTS.x, "float32|float64|uint8:matrix"),
             rule(INPUTS.down_indices, "int64:dense:2"), rule(INPUTS.down_weights, "float64:dense:2"),
             rule(INPUTS.across_indices, "int64:dense:2"), rule(INPUTS.across_weights, "float64:dense:2")],
     outputs="same:matrix", parameters=PARAMETERS, takes_epilogue=True))

@@ -1,5 +1,7 @@
 """Winograd convolution: 4 x 4 outputs from 6 x 6 products for a 3 x 3 window, or else 8 products along one axis.
 
+In a volume, each plane of the window is a square of its own, and their products add up.
+
 It takes the direct kernel's operands and transforms the weights as it goes. So weights are held once, they stream from
 memory at their own size, and `prepare` can leave to the direct kernel the sizes at which that is quicker.
 """
@@ -16,7 +18,8 @@ from bbrt.kernels.base.prefetch cimport Prefetcher, expect, forget, spread
 from bbrt.kernels.images.windows cimport Axis, ConvolutionParameters, input_index, is_inside, load_lanes, reach_of
 from bbrt.kernels.images.winograd_outputs cimport finish_tiles
 from bbrt.kernels.images.winograd_plan cimport (
-    LINE, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_band, list_tiles, prepare,
+    LINE, MAX_JOINED, MAX_TILES, SQUARE, Area, Block, Tile, Winograd, area_of, filter_stride, list_band, list_tiles,
+    plane_at, prepare,
 )
 from bbrt.kernels.images.winograd_transforms cimport transform_filter, transform_input
 
@@ -60,24 +63,45 @@ cdef inline void transform_line(float* target, Py_ssize_t stride, const float** 
         store(target + i * stride + channel, v[i])
 
 
-cdef void transform_inputs(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+cdef inline const float* line_at(const Axis* axis, const float* image, Py_ssize_t index) noexcept nogil:
+    return image + index * axis.step if image != NULL and is_inside(axis, index) else NULL
+
+
+cdef inline void transform_squares(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+    cdef const Axis* axes = &plan.direct.windows.axes[1]
+    cdef Py_ssize_t number, segment, row, vector, channels = plan.direct.windows.channels
+    cdef const float* pixels[SQUARE]
+    cdef const float* image
+    cdef const Tile* tile
+    cdef float* target = block.inputs
+    for number in range(block.count):
+        tile = &block.tiles[number]
+        for segment in range(plan.segments):
+            image = plane_at(plan, x, tile.entry, tile.plane, segment)
+            for row in range(6):
+                find_pixels(pixels + 6 * row, &axes[1], line_at(axes, image, input_index(axes, tile.at[0], row)),
+                            input_index(&axes[1], tile.at[1], 0), 6, block.zeros)
+            for vector in range(channels // LANES):
+                transform_square(target, plan.input_stride, pixels, vector * LANES, LANES)
+            if channels % LANES:
+                transform_square(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
+            target += plan.channels
+
+
+cdef inline void transform_lines(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
     cdef const Axis* along = &plan.direct.windows.axes[1 + plan.along]
     cdef const Axis* across = &plan.direct.windows.axes[2 - plan.along]
     cdef Py_ssize_t number, tap, piece, index, vector, channels = plan.direct.windows.channels
-    cdef const float* pixels[SQUARE]
+    cdef const float* pixels[LINE]
+    cdef const float* image
     cdef const float* line
     cdef const Tile* tile
     cdef float* target = block.inputs
     for number in range(block.count):
         tile = &block.tiles[number]
-        for tap in range(6 if plan.points == SQUARE else across.size):
-            index = input_index(across, tile.at[1 - plan.along], tap)
-            line = x + tile.image * plan.direct.windows.image_step + index * across.step
-            if not is_inside(across, index):
-                line = NULL
-            if plan.points == SQUARE:
-                find_pixels(pixels + 6 * tap, along, line, input_index(along, tile.at[1], 0), 6, block.zeros)
-                continue
+        image = plane_at(plan, x, tile.entry, tile.plane, 0)
+        for tap in range(across.size):
+            line = line_at(across, image, input_index(across, tile.at[1 - plan.along], tap))
             for piece in range(plan.pieces):
                 index = input_index(along, tile.at[plan.along], piece * plan.size)
                 find_pixels(pixels, along, line, index, LINE, block.zeros)
@@ -86,12 +110,13 @@ cdef void transform_inputs(const Winograd* plan, const Block* block, const float
                 if channels % LANES:
                     transform_line(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
                 target += plan.channels
-        if plan.points == SQUARE:
-            for vector in range(channels // LANES):
-                transform_square(target, plan.input_stride, pixels, vector * LANES, LANES)
-            if channels % LANES:
-                transform_square(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
-            target += plan.channels
+
+
+cdef void transform_inputs(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+    if plan.points == SQUARE:
+        transform_squares(plan, block, x)
+    else:
+        transform_lines(plan, block, x)
 
 
 cdef inline void transform_panel(float* target, Py_ssize_t stride, const float** taps, Py_ssize_t vectors, int size,
@@ -127,7 +152,7 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
     for index in range(9 if plan.points == SQUARE else plan.size):
         along, across = segment % plan.pieces * plan.size + index, segment // plan.pieces
         tap = across * axes[1].size + along if plan.along else along * axes[1].size + across
-        taps[index] = weights + tap * tap_stride
+        taps[index] = weights + (segment * 9 + index if plan.points == SQUARE else tap) * tap_stride
         if plan.points == LINE and along >= axes[plan.along].size:
             taps[index] = NULL
     for index in range(6):  # unrolled, so that each call has constants
@@ -140,21 +165,23 @@ cdef void transform_filters(const Winograd* plan, float* target, const float* we
 cdef void multiply_points(const Winograd* plan, const Block* block, const float* weights, Py_ssize_t columns,
                           Prefetcher* prefetcher) noexcept nogil:
     cdef Py_ssize_t channels = plan.direct.windows.channels, depth = plan.segments * plan.channels
-    cdef Py_ssize_t segment, chunk, first, panel, tile, size = plan.chunk
+    cdef Py_ssize_t group, segment, part, chunk, first, panel, tile, size = plan.chunk
     cdef Py_ssize_t runs = ceiling_divide(columns, PANEL) * plan.direct.windows.taps
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
-    cdef const float* rows[MAX_TILES]
+    cdef const float* rows[MAX_JOINED * MAX_TILES]
     cdef const float* inputs
     cdef Product product
     start_product(&product)
     product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
     product.output_stride = product.addend_stride = plan.columns
     product.prefetcher = prefetcher
-    for segment in range(plan.segments):
+    for group in range(ceiling_divide(plan.segments, plan.joined)):
+        segment = group * plan.joined
+        product.segments = min(plan.joined, plan.segments - segment)
         for chunk in range(ceiling_divide(channels, size)):
             first = chunk * size
             product.depth = min(size, channels - first)
-            product.panel_stride = product.depth * PANEL
+            product.panel_stride = product.segments * product.depth * PANEL
             if plan.streams_weights:  # the next chunk, or the first of the next task
                 forget(prefetcher)
                 expect(prefetcher, weights + (first + size if first + size < channels else runs * channels) * PANEL,
@@ -162,13 +189,15 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
                 spread(prefetcher, <double>plan.points * block.count * product.columns * product.depth)
             for row in range(plan.points // width):
                 for panel in range(ceiling_divide(columns, PANEL)):
-                    transform_filters(plan, block.filters + panel * product.panel_stride,
-                                      weights + (panel * plan.direct.windows.taps * channels + first) * PANEL, segment,
-                                      product.depth, row)
+                    for part in range(product.segments):
+                        transform_filters(plan, block.filters + (panel * product.segments + part) * product.depth * PANEL,
+                                          weights + (panel * plan.direct.windows.taps * channels + first) * PANEL,
+                                          segment + part, product.depth, row)
                 for point in range(width):
                     inputs = block.inputs + (row * width + point) * plan.input_stride + segment * plan.channels + first
-                    for tile in range(block.count):
-                        rows[tile] = inputs + tile * depth
+                    for part in range(product.segments):
+                        for tile in range(block.count):
+                            rows[part * block.count + tile] = inputs + part * plan.channels + tile * depth
                     product.panels = block.filters + point * filter_stride(plan)
                     product.output = block.products + (row * width + point) * plan.product_stride
                     product.addend = product.output if segment or chunk else NULL
@@ -194,11 +223,14 @@ cdef void expect_areas(Prefetcher* prefetcher, const Winograd* plan, const Call*
     cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Stream* stream
+    cdef const Axis* planes = &plan.direct.windows.axes[0]
+    cdef Py_ssize_t image = next.top // axes[0].count
+    cdef const float* newest = plane_at(plan, <float*>inputs.x.data, image // planes.count, image % planes.count,
+                                        planes.size - 1)
     cdef int index
     forget(prefetcher)
-    if plan.direct.epilogue.input_pace:
-        expect(prefetcher, <float*>inputs.x.data + next.top // axes[0].count * plan.direct.windows.image_step
-               + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
+    if plan.direct.epilogue.input_pace and newest != NULL:
+        expect(prefetcher, newest + input_index(&axes[0], next.top % axes[0].count, 0) * axes[0].step
                + input_index(&axes[1], next.left, 0) * axes[1].step,
                min(next.width * axes[1].stride + reach_of(&axes[1]), axes[1].length) * axes[1].step, axes[0].step,
                min(next.lines * axes[0].stride + reach_of(&axes[0]), axes[0].length))

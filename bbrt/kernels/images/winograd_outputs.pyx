@@ -12,7 +12,7 @@ from bbrt.kernels.base.simd cimport (
     LANES, choose, exchange, first_lane, is_less, larger, load, smaller, splat, store, vf,
 )
 from bbrt.kernels.images.windows cimport Axis, input_index, is_inside, load_lanes, store_lanes
-from bbrt.kernels.images.winograd_plan cimport LINE, MAX_OUTPUTS, SQUARE, Tile, Tiling, span
+from bbrt.kernels.images.winograd_plan cimport LINE, MAX_OUTPUTS, SQUARE, Tile, Tiling, plane_at, span
 from bbrt.kernels.images.winograd_transforms cimport gain_of, transform_output
 from bbrt.kernels.products.activation cimport activate
 from bbrt.kernels.products.epilogue cimport TASK_COLUMNS, Epilogue, ProductInputs
@@ -104,20 +104,22 @@ cdef void sum_directly(Sums* sums, const Winograd* plan, const Call* call, const
     cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Tiling* tilings = &plan.tilings[0]
-    cdef const float* image = <const float*>inputs.x.data + tile.image * plan.direct.windows.image_step
+    cdef const float* image
     cdef const float** window = block.windows
-    cdef Py_ssize_t vertical_tap, horizontal_tap, i, j, y, x
+    cdef Py_ssize_t plane_tap, vertical_tap, horizontal_tap, i, j, y, x
     cdef Product product
-    for vertical_tap in range(axes[0].size):
-        for horizontal_tap in range(axes[1].size):
-            for i in range(tilings[0].outputs):
-                y = input_index(&axes[0], tile.at[0] + i * tilings[0].spacing, vertical_tap)
-                for j in range(tilings[1].outputs):
-                    x = input_index(&axes[1], tile.at[1] + j * tilings[1].spacing, horizontal_tap)
-                    window[0] = block.zeros
-                    if is_inside(&axes[0], y) and is_inside(&axes[1], x):
-                        window[0] = image + y * axes[0].step + x * axes[1].step
-                    window += 1
+    for plane_tap in range(plan.direct.windows.axes[0].size):
+        image = plane_at(plan, <const float*>inputs.x.data, tile.entry, tile.plane, plane_tap)
+        for vertical_tap in range(axes[0].size):
+            for horizontal_tap in range(axes[1].size):
+                for i in range(tilings[0].outputs):
+                    y = input_index(&axes[0], tile.at[0] + i * tilings[0].spacing, vertical_tap)
+                    for j in range(tilings[1].outputs):
+                        x = input_index(&axes[1], tile.at[1] + j * tilings[1].spacing, horizontal_tap)
+                        window[0] = block.zeros
+                        if image != NULL and is_inside(&axes[0], y) and is_inside(&axes[1], x):
+                            window[0] = image + y * axes[0].step + x * axes[1].step
+                        window += 1
     start_product(&product)
     product.rows, product.row_count = block.windows, tilings[0].outputs * tilings[1].outputs
     product.segments, product.depth = plan.direct.windows.taps, plan.direct.windows.channels

@@ -9,7 +9,7 @@ from bbrt.kernels.base.kernel cimport Call, Failure, ceiling_divide
 from bbrt.kernels.base.simd cimport LANES
 from bbrt.kernels.products.tile cimport PANEL
 from bbrt.kernels.base.prefetch cimport STREAMED_BYTES
-from bbrt.kernels.images.windows cimport Axis
+from bbrt.kernels.images.windows cimport Axis, input_index, is_inside
 
 
 cdef enum:
@@ -17,6 +17,7 @@ cdef enum:
     MAX_TILES = 192        # a block's tiles are listed on the stack
     BLOCK_FLOATS = 131072  # of a block's transformed inputs and products: half of a second-level cache
     CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time: 20 KB, for the first-level cache
+    MAX_JOINED = 3         # segments in one product: the planes of a usual window in a volume
     SQUARE = 36  # points of a 6 x 6 tile
     LINE = 8     # and of one along a line
     MAX_OUTPUTS = 16  # of a tile
@@ -34,7 +35,8 @@ cdef struct Winograd:
     int along   # for LINE: 0 for the vertical axis, 1 for the horizontal
     int size    # taps in each piece of the filter
     Py_ssize_t pieces
-    Py_ssize_t segments  # pieces, times the taps of the other axis
+    Py_ssize_t segments  # pieces, times the taps of the other axis; or for a square, its taps through a volume
+    Py_ssize_t joined    # how many segments one product takes
     Tiling tilings[2]
     Py_ssize_t block[2]  # units in a block; vertical ones run on from one image to the next
     Py_ssize_t blocks_across
@@ -52,7 +54,9 @@ cdef struct Winograd:
     bint streams_weights
 
 cdef struct Tile:
-    Py_ssize_t image
+    Py_ssize_t image  # of the output, where each plane of a volume counts as one
+    Py_ssize_t entry  # of the batch
+    Py_ssize_t plane
     Py_ssize_t at[2]  # its first output
 
 cdef struct Area:  # of the output. Its lines run on from one image to the next.
@@ -78,8 +82,10 @@ cdef inline bint choose_tiling(Winograd* plan) noexcept nogil:
     for index in range(2):
         sizes[index] = axes[index].size if axes[index].stride == 1 else 0
     plan.along = sizes[1] >= sizes[0]
-    plan.points, plan.size, plan.pieces, plan.segments = SQUARE, 3, 1, 1
+    plan.points, plan.size, plan.pieces, plan.segments = SQUARE, 3, 1, plan.direct.windows.axes[0].size
     if not sizes[0] == sizes[1] == 3:
+        if plan.segments > 1:
+            return False
         plan.points, plan.size = LINE, 2
         for size in range(3, 6):
             if (ceiling_divide(sizes[plan.along], size) * (9 - plan.size)
@@ -93,6 +99,18 @@ cdef inline bint choose_tiling(Winograd* plan) noexcept nogil:
             plan.tilings[index] = Tiling(4 if plan.points == SQUARE else 9 - plan.size, axes[index].dilation, 0)
         plan.tilings[index].units = ceiling_divide(axes[index].count, span(&plan.tilings[index]))
     return sizes[plan.along] > 1 and plan.tilings[0].spacing * plan.tilings[1].spacing <= MAX_TILES
+
+
+cdef inline Py_ssize_t count_bands(const Winograd* plan) noexcept nogil:
+    return plan.direct.windows.images * plan.direct.windows.axes[0].count * plan.tilings[0].units
+
+
+cdef inline const float* plane_at(const Winograd* plan, const float* x, Py_ssize_t entry, Py_ssize_t plane,
+                                  Py_ssize_t tap) noexcept nogil:
+    """What one tap of a plane of the output meets, or NULL in the padding."""
+    cdef const Axis* axis = &plan.direct.windows.axes[0]
+    cdef Py_ssize_t index = input_index(axis, plane, tap)
+    return x + entry * plan.direct.windows.image_step + index * axis.step if is_inside(axis, index) else NULL
 
 
 cdef inline Py_ssize_t span(const Tiling* tiling) noexcept nogil:
@@ -157,16 +175,19 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     cdef const Epilogue* epilogue = &plan.direct.epilogue
     cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth, threads
     cdef double operations
-    if failure != NULL or inputs.x.rank > 4 or call.flops == 0 or not choose_tiling(plan):
+    if failure != NULL or call.flops == 0 or not choose_tiling(plan):
         plan.points = 0
         return failure
     plan.channels = ceiling_divide(plan.direct.windows.channels, LANES) * LANES
     plan.groups = ceiling_divide(epilogue.columns, TASK_COLUMNS)
     plan.part_columns = plan.columns = ceiling_divide(epilogue.columns, plan.groups * PANEL) * PANEL
     plan.chunk = even_share(plan.direct.windows.channels, CHUNK_FLOATS // plan.columns)
+    plan.joined = 1
+    if plan.points == SQUARE and plan.segments * plan.direct.windows.channels * plan.columns <= CHUNK_FLOATS:
+        plan.joined = min(plan.segments, <Py_ssize_t>MAX_JOINED)
     depth, vectors = plan.segments * plan.channels, ceiling_divide(epilogue.columns, LANES)
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
-    bands = plan.direct.windows.images * plan.tilings[0].units
+    bands = count_bands(plan)
     units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), <Py_ssize_t>MIN_TILES)
     units = max(min(units, <Py_ssize_t>MAX_TILES) // unit_tiles, 1)
     blocks = choose_blocks(plan, bands, units)
@@ -201,12 +222,12 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
 
 
 cdef inline Py_ssize_t filter_stride(const Winograd* plan) noexcept nogil:
-    return plan.chunk * plan.columns + 16
+    return plan.joined * plan.chunk * plan.columns + 16
 
 
 cdef inline void find_units(const Winograd* plan, Py_ssize_t number, Py_ssize_t* begin, Py_ssize_t* end) noexcept nogil:
     begin[0], begin[1] = number // plan.blocks_across * plan.block[0], number % plan.blocks_across * plan.block[1]
-    end[0] = min(begin[0] + plan.block[0], plan.direct.windows.images * plan.tilings[0].units)
+    end[0] = min(begin[0] + plan.block[0], count_bands(plan))
     end[1] = min(begin[1] + plan.block[1], plan.tilings[1].units)
 
 
@@ -234,16 +255,18 @@ cdef inline void list_between(const Winograd* plan, Block* block, const Py_ssize
                               const Py_ssize_t* end) noexcept nogil:
     cdef const Axis* axes = &plan.direct.windows.axes[1]
     cdef const Tiling* tilings = &plan.tilings[0]
-    cdef Py_ssize_t band, image, unit, top, left, y, x
+    cdef Py_ssize_t band, unit, top, left, y, x, planes = plan.direct.windows.axes[0].count
+    cdef Tile tile
     block.count = 0
     for band in range(begin[0], end[0]):
-        image, top = band // tilings[0].units, band % tilings[0].units * span(&tilings[0])
+        tile.image, top = band // tilings[0].units, band % tilings[0].units * span(&tilings[0])
+        tile.entry, tile.plane = tile.image // planes, tile.image % planes
         for y in range(top, min(top + tilings[0].spacing, axes[0].count)):
             for unit in range(begin[1], end[1]):
                 left = unit * span(&tilings[1])
                 for x in range(left, min(left + tilings[1].spacing, axes[1].count)):
-                    block.tiles[block.count].image = image
-                    block.tiles[block.count].at[0], block.tiles[block.count].at[1] = y, x
+                    tile.at[0], tile.at[1] = y, x
+                    block.tiles[block.count] = tile
                     block.count += 1
 
 

@@ -11,6 +11,7 @@ WINOGRAD = {
     "dilated square": ((3, 3), (41, 50), {"dilations": [2, 3]}),
     "vertical": ((3, 1), (71, 13), {}),
     "strided across": ((3, 5), (20, 55), {"strides": [2, 1], "pads": [1, 2, 1, 2]}),
+    "volume": ((3, 3, 3), (4, 13, 18), {"pads": [1] * 6}),
     "two taps": ((2,), (900,), {"pads": [1, 0]}),
     "causal": ((3,), (900,), {"dilations": [2], "pads": [4, 0]}),
     "in pieces": ((7,), (701,), {"pads": [6, 0]}),
@@ -99,6 +100,29 @@ def test_ordinary_data_keeps_to_winograd():
     feed["x0"][..., ::8, ::8] = 1e9
     same = bbrt.compile(model)(**feed) == bbrt.compile(model, optimize=False)(**feed)
     assert same.all(axis=1).mean() > 0.2
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "kernel", "attributes"),
+    [
+        (8, 8, (3, 3, 3), {"pads": [1] * 6}),
+        (11, 19, (3, 3, 3), {"dilations": [2, 1, 2]}),
+        (16, 16, (5, 3, 3), {"strides": [2, 1, 1], "pads": [3, 0, 1, 1, 1, 0]}),
+        (16, 16, (1, 3, 3), {"pads": [1] * 6}),
+        (32, 32, (1, 1, 5), {"strides": [2, 1, 1]}),
+        (1, 8, (3, 3, 3), {"pads": [1] * 6}),
+        (3, 5, (3, 3, 3), {}),
+        (32, 1, (3, 3, 3), {"pads": [1] * 6}),
+    ],
+)
+def test_volumes(inputs, outputs, kernel, attributes):
+    x = normal(2, inputs, 7, 18, 23)
+    operands = [x, filters(outputs, inputs, *kernel), normal(outputs)]
+    model, feed = single("Conv", operands, [1, 2], open_axes=True, **attributes)
+    compiled = bbrt.compile(model, threads=1)
+    for fill in (-9999, np.nan):
+        assert_sealed(model, compiled, feed, holes(x), fill)
+    np.testing.assert_array_equal(bbrt.compile(model, threads=7)(x), compiled(x))
 
 
 def test_counts_are_exact():

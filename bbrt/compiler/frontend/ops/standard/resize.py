@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from bbrt.compiler.frontend.registry import operator
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.checks import checked_axes, require, require_choice, same_size
 from bbrt.compiler.ir.constants import constant, scalar_of
 from bbrt.compiler.ir.dims import Dim
-from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64, INTEGERS
+from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT64, UINT8
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.contents import tensor_of
-from bbrt.compiler.primitives.elementwise import cast, clip, round_to_even
-from bbrt.compiler.primitives.resizing import CROP, Method, Scaling, resized
+from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.resizing import CROP, Method, Scaling, resized, saturated
 from bbrt.compiler.primitives.sampling import as_floats
 from bbrt.compiler.primitives.sizes import checked_size, sizes_of
 from bbrt.compiler.primitives.views import full, split, with_rank
@@ -52,15 +50,6 @@ def _by_sizes(lengths: Sequence[Dim], sizes: Value, policy: str) -> list[Scaling
     return [Scaling((2 * top * length + bottom) // dims.maximum(2 * bottom, 1), (top, bottom)) for length in lengths]
 
 
-def _saturated(x: Value, element: int) -> Value:
-    """Cubic filters overshoot, so integers are clamped as well as rounded."""
-    if element in INTEGERS:
-        limits = np.iinfo(constant(0, element).dtype)
-        highest = limits.max if limits.bits < 64 else math.nextafter(limits.max, 0)
-        x = clip(round_to_even(x), float(limits.min), float(highest))
-    return cast(x, element)
-
-
 def _resize(
     x: Value,
     axes: Sequence[int],
@@ -81,9 +70,9 @@ def _resize(
             numbers += [with_rank(number, x.rank) for number in own]
     if not changed:
         return x
-    source = x if method.mode == "nearest" else as_floats(x)
+    source = x if method.mode == "nearest" or x.element == UINT8 else as_floats(x)
     y = resized(source, *numbers, axes=tuple(changed), scalings=tuple(changed.values()), method=method)
-    return y if source is x else _saturated(y, x.element)
+    return y if source is x else saturated(y, x.element)
 
 
 @operator
