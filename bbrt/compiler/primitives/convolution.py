@@ -92,7 +92,9 @@ def _needs_direct_sums(weights: np.ndarray) -> bool:
 
 def _suits_winograd(weights: Value, windows: Sequence[Window]) -> bool:
     has_cubes = [(each.size, each.stride) for each in windows] == [(3, 1)] * 3
-    wide = dims.is_at_most(WINOGRAD_VOLUME_CHANNELS if has_cubes else WINOGRAD_CHANNELS, dims.minimum(*weights.shape[-2:]))
+    wide = dims.is_at_most(
+        WINOGRAD_VOLUME_CHANNELS if has_cubes else WINOGRAD_CHANNELS, dims.minimum(*weights.shape[-2:])
+    )
     overlapping = any(each.size > 1 == each.stride for each in windows)
     return wide and overlapping and (weights.constant is None or not _needs_direct_sums(weights.constant))
 
