@@ -204,7 +204,8 @@ cdef inline void find_corners(Corners* corners, const float* points, Py_ssize_t 
         second = load_lanes(points + 2 * at + LANES, min(max(2 * (count - at) - LANES, 0), <Py_ssize_t>LANES))
         x = all_in_pixels(shuffle(first, second, evens), width, unit)
         y = all_in_pixels(shuffle(first, second, evens + splat_integer(1)), height, unit)
-        inside = is_less(splat(0), x) & is_less(x, splat(width - 1)) & is_less(splat(0), y) & is_less(y, splat(height - 1))
+        inside = is_less(splat(0), x) & is_less(x, splat(width - 1))
+        inside &= is_less(splat(0), y) & is_less(y, splat(height - 1))
         left, top = to_integers(choose(inside, x, splat(0))), to_integers(choose(inside, y, splat(0)))
         x, y = x - to_floats(left), y - to_floats(top)
         store(<float*>&corners.offsets[at],
@@ -218,9 +219,11 @@ cdef inline void find_corners(Corners* corners, const float* points, Py_ssize_t 
 cdef inline void blend_corners(float* target, const float* source, const Corners* corners, Py_ssize_t point,
                                Py_ssize_t right, Py_ssize_t down, Py_ssize_t lanes) noexcept nogil:
     cdef vf total = splat(0)
+    cdef vf pixel
     cdef int corner
     for corner in range(4):
-        total += splat(corners.weights[corner][point]) * load_lanes(source + corner // 2 * down + corner % 2 * right, lanes)
+        pixel = load_lanes(source + corner // 2 * down + corner % 2 * right, lanes)
+        total += splat(corners.weights[corner][point]) * pixel
     store_lanes(target, total, lanes)
 
 

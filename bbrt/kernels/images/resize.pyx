@@ -335,12 +335,13 @@ cdef inline void blend_byte_pixels(float* target, const uint8_t* row, const Tap*
                                    Py_ssize_t taps, Py_ssize_t vectors) noexcept nogil:
     """Works in whole vectors. What they spill past one pixel, the next overwrites."""
     cdef Py_ssize_t tap, vector, channels = plan.channels
-    cdef vf total
+    cdef vf total, pixel
     for _ in range(plan.across.count):
         for vector in range(vectors):
             total = splat(0)
             for tap in range(taps):
-                total += splat(<float>table[tap].weight) * to_floats(load_bytes(row + table[tap].offset + vector * LANES))
+                pixel = to_floats(load_bytes(row + table[tap].offset + vector * LANES))
+                total += splat(<float>table[tap].weight) * pixel
             store(target + vector * LANES, total)
         target, table = target + channels, table + taps
 

@@ -170,6 +170,7 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
     cdef int row, point, width = 6 if plan.points == SQUARE else LINE
     cdef const float* rows[MAX_JOINED * MAX_TILES]
     cdef const float* inputs
+    cdef float* filters
     cdef Product product
     start_product(&product)
     product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
@@ -190,7 +191,8 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
             for row in range(plan.points // width):
                 for panel in range(ceiling_divide(columns, PANEL)):
                     for part in range(product.segments):
-                        transform_filters(plan, block.filters + (panel * product.segments + part) * product.depth * PANEL,
+                        filters = block.filters + panel * product.panel_stride + part * product.depth * PANEL
+                        transform_filters(plan, filters,
                                           weights + (panel * plan.direct.windows.taps * channels + first) * PANEL,
                                           segment + part, product.depth, row)
                 for point in range(width):
