@@ -125,6 +125,15 @@ class Port(Record):
         return f"{self.name!r}: {ELEMENT_NAMES[self.element]}[{', '.join(map(str, self.shape))}]"
 
 
+class CacheRules(Record):
+    """What a decoder's graph says about its cache."""
+
+    pads_at_end: bool = False  # whether attention only counts the mask, and so takes a row's tokens to come first
+    windows: Any = ()  # for each input that is a sliding cache, by name, how many tokens it must hold
+    positions: int | None = None  # how many the rotary tables have
+    switch: int | None = None  # a text longer than this has all its positions rotated by other tables
+
+
 class Program(Record):
     inputs: list[Port]
     outputs: list[Port]
@@ -144,9 +153,13 @@ class Program(Record):
     # With several outputs, rows of (user, used). They number the instructions, then the outputs, then what every run
     # needs, and then things that instructions share. A call runs only what its outputs and every run lead to.
     needs: Any = None
-    # For reports only:
-    declared: Any = None  # what the source says of itself: its "properties", and its ports' "shapes"
+    # The op list depends on neither of these:
+    declared: Any = None  # what the source says of itself: its "properties", its ports' "shapes", and its "cache"
     flows: Any = None  # int64 rows of (writer, reader), numbering the inputs, then the instructions, then the outputs
+
+    @property
+    def cache_rules(self) -> CacheRules:
+        return CacheRules(**(self.declared or {}).get("cache", {}))
 
     @property
     def is_outline(self) -> bool:

@@ -68,7 +68,7 @@ cdef class Growing:
 
     cdef cnp.ndarray buffer
     cdef int axis
-    cdef Py_ssize_t length
+    cdef readonly Py_ssize_t length
 
     def __init__(self, cnp.ndarray buffer not None, int axis, Py_ssize_t length):
         self.buffer, self.axis, self.length = buffer, axis, length
@@ -78,6 +78,9 @@ cdef class Growing:
 
     def view(self):
         return self.buffer[(slice(None),) * self.axis + (slice(self.length),)]
+
+    def truncated(self, Py_ssize_t length):
+        return Growing(self.buffer, self.axis, min(length, self.length))
 
     cdef Growing moved(self, Py_ssize_t needed):
         """A copy with half as much room again as is needed, so that moving costs a constant per element."""
@@ -106,6 +109,10 @@ cdef class DetachedPages:
 cdef bint overlap(cnp.ndarray a, cnp.ndarray b):
     """For contiguous arrays."""
     return max(a.data, b.data) < min(a.data + cnp.PyArray_NBYTES(a), b.data + cnp.PyArray_NBYTES(b))
+
+
+cdef bint coincide(cnp.ndarray a, cnp.ndarray b):
+    return a.data == b.data and cnp.PyArray_SAMESHAPE(a, b)
 
 
 cdef bint has_plain_bools(cnp.ndarray array) noexcept:
@@ -421,8 +428,11 @@ cdef class Executor:
         return self.execute(values, out, deadline, tallies, selection)
 
     cdef int separate(self, list values, dict out) except -1:
-        """Copies the inputs that the arrays in `out` would overwrite before they are read."""
-        cdef Py_ssize_t index
+        """Copies the inputs that the arrays in `out` would overwrite before they are read.
+
+        A cache may be its own output.
+        """
+        cdef Py_ssize_t index, extended
         cdef list targets = [  # `make_output` refuses the others
             (name, target) for name, target in out.items()
             if cnp.PyArray_Check(target) and cnp.PyArray_IS_C_CONTIGUOUS(target)]
@@ -431,9 +441,11 @@ cdef class Executor:
             for other_name, other in targets:
                 if overlap(target, other):
                     raise InputError(f"out[{other_name!r}] and out[{name!r}] overlap")
+            extended = (<Binding>self.output_bindings[self.output_positions[name]]).extended
             for index in range(len(values)):
                 if type(values[index]) is not Growing and overlap(target, values[index]):
-                    values[index] = values[index].copy()
+                    if index != extended or not coincide(target, values[index]):
+                        values[index] = values[index].copy()
         return 0
 
     cdef int admit_outputs(self, Arena arena, bint with_late) except -1:

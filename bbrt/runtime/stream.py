@@ -11,6 +11,7 @@ from bbrt.errors import InputError
 from bbrt.program import ANY_RANK, OBJECT, STRING, Port
 from bbrt.runtime import arguments
 from bbrt.runtime.executor import Executor, Growing
+from bbrt.runtime.options import whole_number
 
 
 class Stream:
@@ -57,6 +58,20 @@ class Stream:
         state = self._initial if state is None else self._initial | self._adopt(state)
         self._state = {name: self._held(name, value) for name, value in state.items()}
 
+    def truncate(self, length: int) -> None:
+        """Cuts every cache back to its first `length` positions. It raises, and cuts none, unless all can be cut."""
+        length = whole_number("length", length, 0)
+        if rewritten := [name for name in self._sources if name not in self._axes]:
+            raise InputError(f"{rewritten[0]!r} cannot be cut back, since calls do not just append to it; use reset")
+        caches = {name: self._growing(name, value) for name, value in self._state.items()}
+        held = min((cache.length for cache in caches.values()), default=0)
+        if length > held:
+            raise InputError(f"the stream holds {held} positions, and so cannot be cut back to {length}")
+        switch = self._model.program.cache_rules.switch
+        if switch and 0 < length <= switch < held:
+            raise InputError(f"a cache of over {switch} positions is rotated for a long text, so it cannot be cut back")
+        self._state = {name: cache.truncated(length) for name, cache in caches.items()}
+
     def run(
         self,
         feed: Mapping[str, Any],
@@ -101,8 +116,10 @@ class Stream:
         return array.copy()
 
     def _held(self, name: str, value: Any) -> Any:
-        # With no room to spare, so the first call that appends moves it, and the initial state is never written to.
-        return Growing(value, self._axes[name], value.shape[self._axes[name]]) if name in self._axes else value
+        return self._growing(name, value.copy()) if name in self._axes else value  # calls may write inside a cache
+
+    def _growing(self, name: str, value: Any) -> Growing:
+        return value if type(value) is Growing else Growing(value, self._axes[name], value.shape[self._axes[name]])
 
     def _completed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The state, with a first value for each input that was given none."""

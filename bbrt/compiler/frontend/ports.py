@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bbrt.compiler.frontend.decoders import cache_rules
 from bbrt.compiler.frontend.reading import Source
 from bbrt.compiler.ir.building import builder, options
 from bbrt.compiler.ir.checks import same_size
@@ -111,8 +112,8 @@ def outline_of(checks: Program, source: Source, interface: Interface) -> Program
     return checks._replace(inputs=inputs, outputs=list(outputs.values()), code=checks.code[:0], sources=[], listing=[])
 
 
-def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
-    graph = model.graph
+def _declarations(source: Source) -> dict[str, Any]:
+    model, graph = source.proto, source.proto.graph
     properties: dict[str, Any] = {
         "producer_name": model.producer_name,
         "graph_name": graph.name,
@@ -127,7 +128,10 @@ def _declarations(model: onnx.ModelProto) -> dict[str, Any]:
         or declared_sizes(port.type.optional_type.elem_type.tensor_type)
         for port in [*graph.output, *graph.input]
     }
-    return {"properties": properties, "shapes": shapes}
+    declared = {"properties": properties, "shapes": shapes}
+    if rules := cache_rules(source):
+        declared["cache"] = rules._asdict()
+    return declared
 
 
 def _frozen_names(graph: Graph) -> Collection[str]:
@@ -140,7 +144,7 @@ def _frozen_names(graph: Graph) -> Collection[str]:
 
 def declare_inputs(source: Source, graph: Graph) -> Interface:
     metadata = {entry.key: entry.value for entry in source.proto.metadata_props}
-    interface = Interface([value.name for value in graph.outputs], metadata, _declarations(source.proto))
+    interface = Interface([value.name for value in graph.outputs], metadata, _declarations(source))
     ports = {port.name: port for port in source.proto.graph.input}
     if unknown := [name for name in options().shapes if name not in ports]:
         raise ModelError(f"shapes names {unknown[0]!r}, but the inputs are {', '.join(map(repr, ports))}")

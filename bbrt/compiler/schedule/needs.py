@@ -47,13 +47,13 @@ class _Things:
     def __init__(self, instructions: Sequence[Placed], has_symbols: bool) -> None:
         self.has_symbols = has_symbols
         self.successors: dict[Buffer, list[Buffer]] = defaultdict(list)  # those that take a buffer's place
-        self.rewritten: set[Buffer] = set()  # by bodies, whose writes may overlap
+        self.rewritten: set[Buffer] = set()  # in place, or by bodies, whose writes may overlap
         self.written: set[View] = set()
         for stretch, action in instructions:
             for view in action.outputs:
                 if view.buffer.alias:
                     self.successors[view.buffer.alias].append(view.buffer)
-                if stretch.scope.outer:
+                if stretch.scope.outer or view in action.inputs:
                     self.rewritten.add(view.buffer)
                 elif action.kernel not in ("allocate", "move"):
                     self.written.add(view)

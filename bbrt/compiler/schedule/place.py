@@ -12,7 +12,9 @@ from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.ir.guards import requirement
 from bbrt.compiler.optimize.fuse import Chain
 from bbrt.compiler.primitives import chains, epilogue_steps
+from bbrt.compiler.primitives.caches import TOKEN_AXIS, written_cache
 from bbrt.compiler.primitives.control import branched, looped
+from bbrt.compiler.primitives.indexing import following_all_but
 from bbrt.compiler.primitives.kernels import host_call, kernel_call
 from bbrt.compiler.primitives.sizes import read_sizes
 from bbrt.compiler.primitives.steps import step
@@ -22,7 +24,8 @@ from bbrt.compiler.schedule.buffers import Storage
 from bbrt.compiler.schedule.jumps import place_branch, place_loop
 from bbrt.compiler.schedule.key_value_cache import find_extensions, view_of_cache
 from bbrt.compiler.schedule.placer import Constants, Placer, Rule, parts_of
-from bbrt.kernels.arguments import input_layouts, overwritable_inputs
+from bbrt.kernels.arguments import arrange, input_layouts, overwritable_inputs
+from bbrt.kernels.tensors.scatter import REDUCTIONS
 
 
 def _transpose(placer: Placer, node: Node) -> None:
@@ -54,6 +57,17 @@ def _reshape(placer: Placer, node: Node) -> None:
 def _concatenate(placer: Placer, node: Node) -> None:
     for part, target in parts_of(node, placer.destination(node.output, "strided")):
         placer.copy(placer.view(part), target)
+
+
+def _write_cache(placer: Placer, node: Node) -> None:
+    past, room, places, new = map(placer.view, node.inputs)
+    cache, length = placer.destination(node.output, "strided"), past.shape[TOKEN_AXIS]
+    placer.copy(past, cache.sliced(TOKEN_AXIS, 0, length))
+    placer.copy(room, cache.sliced(TOKEN_AXIS, length, room.shape[TOKEN_AXIS]))
+    operands = {"table": cache, "indices": places, "updates": new}
+    settings = {"follows": following_all_but(TOKEN_AXIS, 4), "reduction": REDUCTIONS["none"]}
+    inputs, parameters = arrange(find("scatter.in_place").contract, operands | settings)
+    placer.act("scatter.in_place", inputs, [cache], parameters)
 
 
 def _call(placer: Placer, node: Node, name: str, inputs: Sequence[Value], parameters: Iterable[Dim], note: str) -> None:
@@ -97,6 +111,7 @@ RULES: dict[Primitive, Rule] = {
     broadcasted: _broadcast,
     reshaped: _reshape,
     concatenate: _concatenate,
+    written_cache: _write_cache,
     kernel_call: _call_kernel,
     step: _call_step,
     host_call: _call_host,

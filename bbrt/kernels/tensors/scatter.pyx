@@ -148,9 +148,26 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     return NULL
 
 
+cdef Failure prepare_in_place(Call* call) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    call.traffic = 2 * inputs.updates.size * inputs.updates.itemsize
+    return prepare(call)
+
+
+cdef Failure run_in_place(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
+    """The table is the output, and so may have gaps."""
+    if call.outputs.size and call.outputs.data != (<Inputs*>call.operands).table.data:
+        return mismatch()
+    return run(call, begin, end, scratch)
+
+
 cdef Inputs INPUTS
 cdef Parameters PARAMETERS
 declare("scatter.update", prepare, run, sizeof(Lookup), Contract(
     inputs=[rule(INPUTS.table, "any:dense"), rule(INPUTS.indices, "int32|int64:strided"),
             rule(INPUTS.updates, "same:strided")],
     outputs="same:dense", parameters=PARAMETERS, overwrites=["table"]))
+declare("scatter.in_place", prepare_in_place, run_in_place, sizeof(Lookup), Contract(
+    inputs=[rule(INPUTS.table, "any:strided"), rule(INPUTS.indices, "int32|int64:strided"),
+            rule(INPUTS.updates, "same:strided")],
+    outputs="same:strided", parameters=PARAMETERS, overwrites=["table"]))

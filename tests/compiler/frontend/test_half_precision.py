@@ -196,7 +196,7 @@ def test_group_query_attention_updates_its_cache_in_float16():
     inputs = [x, x * 2, -x, past, -past, np.int32([8]), np.int32(9)]
     heads = {"num_heads": 2, "kv_num_heads": 2, "domain": "com.microsoft"}
     compiled = check(*single("GroupQueryAttention", inputs, outputs=3, **heads), tolerance=2e-3)
-    updates = [line for line in compiled.program.listing if line.startswith("scatter.update")]
+    updates = [line for line in compiled.program.listing if line.startswith("scatter.in_place")]
     assert len(updates) == 2 and not any("float32" in line for line in updates)
 
 

@@ -8,18 +8,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from bbrt.chain_functions import Function
-from bbrt.compiler.frontend.ops.standard.indexing import TensorScatter
 from bbrt.compiler.ir import dims
-from bbrt.compiler.ir.checks import require, require_choice, same_size
+from bbrt.compiler.ir.checks import require, require_choice, same_shape, same_size
 from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import FLOAT32, FLOATS, INT8, UINT8
 from bbrt.compiler.ir.graph import Value
+from bbrt.compiler.primitives.caches import written_cache
 from bbrt.compiler.primitives.contents import tensor_of
 from bbrt.compiler.primitives.elementwise import apply, cast, less, maximum, minimum, where, widened
 from bbrt.compiler.primitives.indexing import arange, following_all_but, take
 from bbrt.compiler.primitives.quantization import bit_fields, dequantize, quantize, saturated, steps_of
-from bbrt.compiler.primitives.views import along, concatenate, full, replaced, reshape, slice_axis
+from bbrt.compiler.primitives.views import along, full, replaced, reshape, slice_axis
 from bbrt.errors import ModelError
 
 NIBBLE_ZERO = 8  # what a 4-bit field holds for zero
@@ -69,7 +69,11 @@ def written(new: Value, past: Value | None, starts: Value, total: Dim) -> Value:
         new = cast(new, past.element)
     require(past.rank == 4 and past.element == new.element, "the cache {0} cannot hold {1}", past, new)
     room = full(replaced(past.shape, 2, dims.maximum(total - past.shape[2], 0)), 0, past.element)
-    return TensorScatter(concatenate(past, room, axis=2), new, starts)
+    tokens, length = new.shape[2], past.shape[2] + room.shape[2]
+    same_shape(new.shape, replaced(past.shape, 2, tokens), "the new tokens' and the cache's other sizes")
+    require(dims.at_most(tokens, length), "{0} new tokens do not fit a cache of length {1}", tokens, length)
+    result: Value = written_cache(past, room, along(starts, 0, 5) + along(arange(0, tokens), 2, 5), new)
+    return result
 
 
 def evicted(seen: Value, capacity: Dim, window: int) -> Value:
