@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bbrt import random as random
     from bbrt import ray as ray
     from bbrt.compiler import infer_shapes as infer_shapes
+    from bbrt.decoding.decoder import Decoder as Decoder
     from bbrt.loading import compile as compile
     from bbrt.loading import load as load
     from bbrt.loading.model import Model as Model
@@ -65,6 +66,7 @@ _HOMES = {
     "load": "bbrt.loading",
     "compile": "bbrt.loading",
     "Model": "bbrt.loading.model",
+    "Decoder": "bbrt.decoding.decoder",
     "infer_shapes": "bbrt.compiler",
     **dict.fromkeys(["module", "trace"], "bbrt.tracing.modules"),
     **dict.fromkeys(["asarray", "jit"], "bbrt.tracing.jitting"),
