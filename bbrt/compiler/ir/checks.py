@@ -98,7 +98,7 @@ def same_element(*values: Value) -> int:
     return values[0].element
 
 
-def _declared_alike(a: Dim, b: Dim) -> bool:
+def declared_alike(a: Dim, b: Dim) -> bool:
     """Whether these are axes of two inputs that the model declares under one name, like ids and their mask."""
     first, second = dims.sole_atom(a), dims.sole_atom(b)
     if not isinstance(first, Symbol) or not isinstance(second, Symbol) or None in (first.input, second.input):
@@ -131,7 +131,7 @@ def broadcast_shapes(*shapes: Iterable[Dim]) -> Shape:
         if len(sizes) > 1:
             require(sum(isinstance(size, int) for size in sizes) < 2, "the shapes {0} do not broadcast", lists)
             for size in sizes[1:]:
-                if builder().depth == 0 and _declared_alike(sizes[0], size):
+                if builder().depth == 0 and declared_alike(sizes[0], size):
                     _assume_equal(dims.resolve(sizes[0]), dims.resolve(size))
             sizes = [dims.resolve(size) for size in sizes]
             target = dims.broadcast(*sizes)

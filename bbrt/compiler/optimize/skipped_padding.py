@@ -43,7 +43,7 @@ def _reading_by_flags(flags: Value, axis: int, rows: TokenRows, is_set: bool = T
     cast_from = operands_of(flags, Function.CAST)
     if cast_from and cast_from[0].element == INT64 and flags.element == FLOAT32:  # this cast makes no new zeros
         flags = cast_from[0]
-    if node := made_by(flags, broadcasted):
+    if flags.size != rows.batch * rows.tokens and (node := made_by(flags, broadcasted)):
         flags = node.inputs[0]
     is_by_token = (flags.shape[0], flags.shape[axis], flags.size) == (rows.batch, rows.tokens, rows.batch * rows.tokens)
     return Reading(flags=flags, is_set=is_set) if is_by_token and flags not in rows.late else None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import builder, options
+from bbrt.compiler.ir.checks import declared_alike
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.elements import BOOL, FLOATS, INTEGERS
 from bbrt.compiler.ir.graph import Graph, Value
 from bbrt.compiler.optimize.token_rows import TokenRows, bias_of, has_mask
 from bbrt.compiler.primitives.attention import attention
 from bbrt.compiler.primitives.elementwise import less, not_equal, where
-from bbrt.compiler.primitives.views import reshape
+from bbrt.compiler.primitives.views import broadcast_to, reshape, slice_axis
 from bbrt.kernels.sequences.lengths import HIDING_GAP
 
 MASK_NAMES = ("attention_mask", "attn_mask", "input_mask")  # under other names, 1 often marks the padding
@@ -32,8 +33,10 @@ def _real_tokens(graph: Graph) -> list[Value]:
 
 
 def _covers(size: Dim, target: Dim) -> bool:
-    """Whether the model is known to broadcast an axis of its mask to this size."""
-    return size == target or (not isinstance(target, int) and dims.broadcast(size, target) == target)
+    """Whether an axis of a mask stands for an output's: the model broadcasts it to that, or declares them alike."""
+    if size == target or declared_alike(size, target):
+        return True
+    return not isinstance(target, int) and dims.broadcast(size, target) == target
 
 
 def _zeroed(y: Value, masks: list[Value], graph: Graph) -> Value:
@@ -43,7 +46,9 @@ def _zeroed(y: Value, masks: list[Value], graph: Graph) -> Value:
     (batch, tokens), (mask,) = y.shape[:2], fitting
     if y.rank == 2 and isinstance(tokens, int) and y not in TokenRows(graph, batch, tokens).axes:
         return y  # such as a sentence's embedding, which happens to be as wide as the sentence is long
-    return where(reshape(mask, (*mask.shape, *(1,) * (y.rank - 2))), y, 0)
+    count = dims.minimum(tokens, mask.shape[1])  # a decoder's mask begins with its past tokens
+    own = broadcast_to(slice_axis(mask, 1, mask.shape[1] - count, count), (batch, tokens))
+    return where(reshape(own, (batch, tokens, *(1,) * (y.rank - 2))), y, 0)
 
 
 def zero_padded_outputs(graph: Graph) -> None:

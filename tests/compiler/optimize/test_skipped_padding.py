@@ -96,6 +96,12 @@ def test_the_option_finds_a_mask_of_another_name():
     assert_close(found["y"], peer(encoder(), FEEDS[0])[0] * PADDED[..., None])
 
 
+def test_a_decoders_mask_begins_with_its_past():
+    model = parse("(int64[b, new] input_ids, int64[b, all] attention_mask) => (y) { y = Neg(input_ids) }")
+    feed = {"input_ids": np.array([[5, 6]]), "attention_mask": np.array([[0, 1, 1, 0]])}
+    assert bbrt.compile(model, skip_padding=True).run(feed)["y"].tolist() == [[-5, 0]]
+
+
 def test_the_option_leaves_other_outputs_and_models_alone():
     found = bbrt.compile(encoder("unmasked"), skip_padding=True).run(FEEDS[0])["y"]
     assert_close(found, peer(encoder("unmasked"), FEEDS[0])[0])
