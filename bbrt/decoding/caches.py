@@ -6,6 +6,7 @@ from bbrt.decoding.ports import BRANCH, IDS, LOGITS, Ports
 from bbrt.errors import InputError
 
 CHUNK = 512  # tokens of a prompt in one call: enough to hide the reading of the weights, and it bounds scratch memory
+STEP_COST = 4  # a token alone reads all the weights, and so costs about as much as this many of a prompt
 
 
 def _last_logits(results: dict[str, np.ndarray]) -> np.ndarray:
@@ -45,8 +46,8 @@ class TextCache:
         length, switch = min(_shared_length(self._text, text), len(text) - 1), self._ports.rules.switch
         if switch and (len(text) > switch) != (len(self._text) > switch):
             return 0
-        if BRANCH in self._ports.inputs and length < len(text) - 1:
-            return 0  # a merged decoder's arm with a past may have been traced without a causal mask
+        if BRANCH in self._ports.inputs and (len(text) - 1 - length) * STEP_COST > len(text):
+            return 0
         return length
 
     def _cut(self, length: int) -> None:
@@ -64,7 +65,8 @@ class TextCache:
     def _chunk_end(self, start: int, length: int) -> int:
         """The last token goes alone, so that the others need no logits, nor most of the last layer."""
         switch = self._ports.rules.switch
-        if self._ports.inputs[IDS].shape[-1] == 1:
+        # A merged decoder's arm with a past may have been traced for one token, and so without a causal mask.
+        if self._ports.inputs[IDS].shape[-1] == 1 or (start and BRANCH in self._ports.inputs):
             return start + 1
         if switch and start <= switch < length:
             return switch + 1  # the model picks its tables by the length that it is shown

@@ -71,6 +71,13 @@ def test_each_row_of_a_batch_is_as_it_is_alone(form, calls):
             assert list(tokens) == kept + [None] * (len(tokens) - len(kept))
 
 
+def test_a_merged_decoder_takes_a_short_turn_one_token_at_a_time(calls):
+    decoder, reference = pair("merged")
+    text = [*PROMPT, *decoder.generate(PROMPT, 2), 1, 2]
+    assert list(decoder.generate(text, 1)) == reference.greedy(text, 1)
+    assert [count for _, count in calls] == [6, 1, 1, 1, 1, 1]
+
+
 def test_generations_may_be_abandoned_or_interleaved():
     decoder, reference = pair()
     next(decoder.generate(PROMPT))

@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from support import assert_close, normal
 from toy_decoders import SWITCH, VOCABULARY, Reference, toy_decoder
 
@@ -76,3 +77,26 @@ def test_one_buffer_as_both_past_and_present():
         peak = peak_bytes(lambda: runner.run_with_iobinding(binding))
         assert_close(binding.get_outputs()[0].numpy()[0, -1], reference.logits(text))
     assert peak < buffers.nbytes / 10
+
+
+def test_gradients_pass_through_a_cache():
+    model, inputs = toy_decoder("grouped"), feed([1, 2], 3)
+    function, compiled = bbrt.from_onnx(model), bbrt.compile(model)
+    keys, values, direction = normal(3, 1, 2, 3, 16)
+
+    def loss(values):
+        return function(*inputs.values(), keys, values)[0].sum()
+
+    def total(values):
+        return compiled(*inputs.values(), keys, values)[0].sum()
+
+    slope = (bbrt.jit(bbrt.grad(loss))(values) * direction).sum()
+    assert slope == pytest.approx(total(values + direction) - total(values), rel=1e-4)  # it is linear in the values
+
+
+def test_a_float16_cache_is_written_in_place():
+    model, reference = toy_decoder("grouped"), Reference(toy_decoder("grouped"))
+    stream = bbrt.compile(convert_float_to_float16(model)).stream(CARRY)
+    stream.run(feed([1, 2, 3], 0))
+    assert_close(np.float32(stream.run(feed([4], 3))["logits"][0, -1]), reference.logits([1, 2, 3, 4]), 1e-2)
+    assert [stream.state[name].dtype for name in stream.in_place] == [np.float16] * 2

@@ -11,14 +11,15 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.attention import SWAP_HEADS, Masks, Scoring, attention
 from bbrt.compiler.primitives.attention_scores import full_scores, repeat_heads
+from bbrt.compiler.primitives.caches import TOKEN_AXIS, written_cache
 from bbrt.compiler.primitives.elementwise import cast, maximum, where
-from bbrt.compiler.primitives.indexing import arange, gather
+from bbrt.compiler.primitives.indexing import arange, following_all_but, gather, scatter
 from bbrt.compiler.primitives.padding import pad
 from bbrt.compiler.primitives.pooling import pool
 from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.reductions import reduce_max, reduce_sum
 from bbrt.compiler.primitives.resizing import CROP, Method, Scaling, resized, table_of
-from bbrt.compiler.primitives.views import along, full, reshape, transpose
+from bbrt.compiler.primitives.views import along, concatenate, full, reshape, transpose
 from bbrt.compiler.primitives.windows import Window
 from bbrt.reduction_kinds import Pooling
 
@@ -62,4 +63,9 @@ def _resized(x: Value, *numbers: Value, axes: Sequence[int], scalings: Sequence[
     return x
 
 
-DEFINITIONS: dict[Any, Callable[..., Value]] = {attention: _attention, pool: _pool, resized: _resized}
+def _written_cache(past: Value, room: Value, places: Value, new: Value) -> Value:
+    whole = concatenate(past, room, axis=TOKEN_AXIS)
+    return scatter(whole, places, new, follows=following_all_but(TOKEN_AXIS, 4), reduction="none")
+
+
+DEFINITIONS: dict[Any, Callable[..., Value]] = {attention: _attention, pool: _pool, resized: _resized, written_cache: _written_cache}
