@@ -68,4 +68,9 @@ def _written_cache(past: Value, room: Value, places: Value, new: Value) -> Value
     return scatter(whole, places, new, follows=following_all_but(TOKEN_AXIS, 4), reduction="none")
 
 
-DEFINITIONS: dict[Any, Callable[..., Value]] = {attention: _attention, pool: _pool, resized: _resized, written_cache: _written_cache}
+DEFINITIONS: dict[Any, Callable[..., Value]] = {
+    attention: _attention,
+    pool: _pool,
+    resized: _resized,
+    written_cache: _written_cache,
+}
