@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from support import check, kernels_of
+from support import assert_close, check, kernels_of, peer
+
+import bbrt
 
 pytestmark = pytest.mark.models
 
@@ -57,6 +59,10 @@ def check_tiled(model, batch=3):
     kernels = kernels_of(check(model, feed(1, 1), feed(batch, 21)))
     assert kernels.count("attention.softmax") == 1
     assert "normalize.softmax" not in kernels
+    skipping, padded = bbrt.compile(model, skip_padding=True), feed(batch, 21)
+    [found] = skipping.run(padded).values()
+    assert_close(found, peer(model, padded)[0] * (padded["attention_mask"][..., None] != 0))
+    assert "lengths.seen" in kernels_of(skipping)
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
