@@ -1,4 +1,4 @@
-"""Compile, run, inspect, time and check ONNX models.
+"""Compile, quantise, run, inspect, time and check ONNX models.
 
 The exit status is 0 on success, 1 if the model, a file or an input is at fault, and 2 for a wrong command line.
 """
@@ -13,10 +13,10 @@ import sys
 from collections.abc import Sequence
 
 import bbrt
-from bbrt.cli import bench, check, compile, inspect, run
+from bbrt.cli import bench, check, compile, inspect, quantize, run
 from bbrt.terminal import printable
 
-COMMANDS = {"compile": compile, "run": run, "inspect": inspect, "bench": bench, "check": check}
+COMMANDS = {"compile": compile, "quantize": quantize, "run": run, "inspect": inspect, "bench": bench, "check": check}
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import bbrt
+from bbrt.runtime.options import PRECISIONS
 from bbrt.terminal import progress
 
 
@@ -37,7 +38,7 @@ def add_shapes(
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", choices=["f32", "bf16"], help="of weights and products (default: f32)")
+    parser.add_argument("--precision", choices=PRECISIONS, help="of weights and products (default: f32)")
 
 
 def add_skip_padding(parser: argparse.ArgumentParser) -> None:

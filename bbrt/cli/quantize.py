@@ -13,7 +13,7 @@ import numpy as np
 import bbrt
 from bbrt.cli.arrays import read_inputs
 from bbrt.cli.compile import add_output, output_of, write
-from bbrt.cli.options import add_precision, add_shapes, add_threads, load, load_options
+from bbrt.cli.options import add_precision, add_shapes, add_skip_padding, add_threads, load, load_options
 from bbrt.program import Port
 from bbrt.terminal import show
 
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
     add_shapes(parser)
     add_precision(parser)
+    add_skip_padding(parser)
     add_threads(parser)
 
 

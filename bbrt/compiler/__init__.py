@@ -25,6 +25,7 @@ from bbrt.compiler.ir.options import Options
 from bbrt.compiler.optimize.early_slices import move_slices_up
 from bbrt.compiler.optimize.fuse import fuse
 from bbrt.compiler.optimize.implement import implement
+from bbrt.compiler.optimize.int8_products import quantize_products
 from bbrt.compiler.optimize.layouts import choose_layouts
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.recognise import fold_weights, recognise
@@ -54,12 +55,13 @@ OPTIMIZING_PASSES = (
     zero_padded_outputs,
     skip_unread_padding,
     tie_weights,
+    quantize_products,
     implement,
     prune,
     fuse,
     prune,
 )
-PLAIN_PASSES = (evaluate_lazy_values, zero_padded_outputs, implement)
+PLAIN_PASSES = (evaluate_lazy_values, zero_padded_outputs, quantize_products, implement)
 
 
 def prepare(source: Source) -> Graph:

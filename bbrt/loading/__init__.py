@@ -51,8 +51,8 @@ def compile(
 ) -> Model:
     """Like `load`, but always compiles: a .bbrt from the graph inside it, with its saved options as the defaults.
 
-    `shapes` fixes or names the axes of inputs, as in `{"x": (1, 3, "h", "w")}`. `precision` is "f32" (the default) or
-    "bf16". `threads` defaults to the CPUs that the process may use. `seed` makes random operators repeatable.
+    `shapes` fixes or names the axes of inputs, as in `{"x": (1, 3, "h", "w")}`. `precision` is "f32" (the default),
+    "bf16" or "int8". `threads` defaults to the CPUs that the process may use. `seed` makes random operators repeatable.
     `max_memory` limits the bytes that one call may allocate. `optimize=False` leaves out the optional rewrites.
     With `skip_padding`, positions whose attention mask is 0 are not computed, and come out as zeros.
     `bind` fills each slot, by name, with a module, an ONNX model or a Python function.

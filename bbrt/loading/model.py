@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class Model(Executor):
     """Made by `bbrt.load` or `bbrt.compile`. Call it, or use `run`, from any number of threads."""
 
+    report: Any = None  # set by `bbrt.quantize`, which stands above this package
+
     def __init__(
         self,
         program: Program,

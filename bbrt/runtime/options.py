@@ -9,7 +9,7 @@ import numpy as np
 from bbrt.errors import InputError
 from bbrt.program import MAX_AXIS, MAX_RANK
 
-PRECISIONS = ("f32", "bf16")
+PRECISIONS = ("f32", "bf16", "int8")
 RUN_OPTIONS = ("threads", "max_memory", "bind")  # those of `load` that are not saved with a program
 MAX_THREADS = 64  # of the pool
 

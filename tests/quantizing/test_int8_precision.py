@@ -11,8 +11,8 @@ from bbrt.quantizing.samples import relative_error
 def test_rows_are_rounded_by_their_own_scales(length):
     x, factors = normal(5, length) * np.float32([[1], [1e-20], [1e20], [0], [3]]), np.exp(normal(length))
     like = {"words": np.zeros((5, -(-length // 4)), np.uint32), "scales": np.zeros((5, 1), np.float32)}
-    results = run_guarded("scaled_rows.quantize", like, x=x, factors=factors)
-    words, scales = results.values() if isinstance(results, dict) else results
+    words, scales = run_guarded("scaled_rows.quantize", like, x=x, factors=factors)
+
     levels = words.view(np.uint8)[:, :length].astype(int) - 128
     assert np.abs(levels).max(1).tolist() == [127, 127, 127, 0, 127]
     assert np.abs(levels - x * factors / scales).max() < 0.501

@@ -7,6 +7,8 @@ from bbrt.kernels.products.tiling cimport BYTES, SMALL_BYTES, tiles_of_any_size
 cpdef enum:
     SMALL_WEIGHT = 64  # two products of weights up to this size with unsigned bytes fit in 16 bits
 
+LARGEST_QUICK_WEIGHT = SMALL_WEIGHT if HAS_SMALL_BYTES else 127  # for whoever quantises weights for this CPU
+
 
 cdef void run_bytes(const Product* product, Chunk* chunk, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
     tiles_of_any_size(product, chunk, count, rows, BYTES)

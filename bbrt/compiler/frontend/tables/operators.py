@@ -28,6 +28,7 @@ FILES = {
     ('ml.trees', 'ai.onnx.ml'): ('TreeEnsemble', 'TreeEnsembleClassifier', 'TreeEnsembleRegressor'),
     ('own', 'ai.onnx.preview.training'): ('Gradient',),
     ('own', 'bbrt'): ('Cholesky', 'DeriveKey', 'Draw', 'Grad', 'SolveTriangular', 'Vmap'),
+    ('scaled_rows', 'bbrt'): ('RowScaledMatMul',),
     ('slots', 'bbrt'): ('Slot',),
     ('standard.activations', ''): ('Celu', 'Elu', 'Gelu', 'HardSigmoid', 'HardSwish', 'LeakyRelu', 'Mish', 'PRelu', 'Relu', 'Selu', 'Shrink', 'Sigmoid', 'Softplus', 'Softsign', 'Swish', 'ThresholdedRelu'),
     ('standard.arithmetic', ''): ('Abs', 'Acos', 'Acosh', 'Add', 'And', 'Asin', 'Asinh', 'Atan', 'Atanh', 'BitShift', 'BitwiseAnd', 'BitwiseNot', 'BitwiseOr', 'BitwiseXor', 'Ceil', 'Clip', 'Cos', 'Cosh', 'Div', 'Equal', 'Erf', 'Exp', 'Expm1', 'Floor', 'Greater', 'GreaterOrEqual', 'IsInf', 'IsNaN', 'Less', 'LessOrEqual', 'Log', 'Log1p', 'Max', 'Mean', 'Min', 'Mod', 'Mul', 'Neg', 'Not', 'Or', 'Pow', 'Reciprocal', 'Round', 'Sign', 'Sin', 'Sinh', 'Sqrt', 'Sub', 'Sum', 'Tan', 'Tanh', 'Where', 'Xor'),
