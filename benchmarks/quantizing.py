@@ -125,8 +125,12 @@ def main() -> None:
     samples, unseen = feeds[:SAMPLES], feeds[SAMPLES:]
     timed = unseen[: 1 if task.is_static else 4]
     runners = open_all(options, samples, timed)
-    outputs = {name: [np.array(next(iter(each.outputs(each.run(feed))))) for feed in unseen] for name, each in runners.items()}
-    seconds = median_seconds({name: each.run for name, each in runners.items()}, timed, options.seconds, options.threads)
+    outputs = {
+        name: [np.array(next(iter(each.outputs(each.run(feed))))) for feed in unseen] for name, each in runners.items()
+    }
+    seconds = median_seconds(
+        {name: each.run for name, each in runners.items()}, timed, options.seconds, options.threads
+    )
     expected = outputs["onnxruntime, float file"]
     print("| | ms | Worst error | Same answer |\n|---|--:|--:|--:|")
     for name, got in outputs.items():

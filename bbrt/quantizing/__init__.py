@@ -47,7 +47,8 @@ def quantize(
     `bits=4` makes the weights of products 4-bit blocks. The other options are those of `load`.
     """
     _check(tolerance, metric, bits)
-    compile_in_floats = functools.partial(loading.compile, **options | {"precision": "f32"})
+    float_options: dict[str, Any] = options | {"precision": "f32"}
+    compile_in_floats = functools.partial(loading.compile, **float_options)
     with tempfile.TemporaryFile() as file:
         with progress("bbrt: running the float model on the samples"):
             model = whole_model(source)
@@ -64,7 +65,9 @@ def quantize(
             probe = compile_in_floats(with_outputs(model, [layer.input for layer in probed]))
             writer = Writer(model, candidates, calibrate(probe, probed, stored.part(held_out=False)), bits)
             del probe
-        search = Search(writer, functools.partial(loading.compile, **options), stored, tolerance, metric or relative_error)
+        search = Search(
+            writer, functools.partial(loading.compile, **options), stored, tolerance, metric or relative_error
+        )
         result = search.best(candidates)
     quantized = set(result.quantized)
     result.model.report = Report(

@@ -33,7 +33,9 @@ def calibrate(probe: Model, layers: Sequence[Layer], samples: Iterable[Sample]) 
             x = np.moveaxis(results[name], -1 if kind is Kind.PRODUCT else 1, 0)
             others, finite = tuple(range(1, x.ndim)), np.isfinite(x)
             x = x if finite.all() else np.where(finite, x, 0)
-            ranges[name, kind] = Range(np.minimum(low, x.min(others, initial=0)), np.maximum(high, x.max(others, initial=0)))
+            ranges[name, kind] = Range(
+                np.minimum(low, x.min(others, initial=0)), np.maximum(high, x.max(others, initial=0))
+            )
     return ranges
 
 
@@ -51,7 +53,7 @@ def smoothing_factors(layers: Sequence[Layer], ranges: Ranges) -> dict[Layer, np
     for layer in layers:
         if layer.kind is Kind.PRODUCT and not layer.is_shared:
             families.setdefault(layer.input, []).append(layer)
-    factors = {}
+    factors: dict[Layer, np.ndarray] = {}
     for name, family in families.items():
         low, high = ranges[name, Kind.PRODUCT]
         weights = np.max([np.abs(layer.weights).max(1) for layer in family], 0)

@@ -63,8 +63,8 @@ def _float_constants(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     nodes = [node for node in graph.node if not domain_of(node.domain)]
     for node in nodes:
-        if node.op_type == "Constant":
-            tensors |= {node.output[0]: each.t for each in node.attribute if each.name == "value"}
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            tensors[node.output[0]] = node.attribute[0].t
     arrays = {
         name: onnx.numpy_helper.to_array(tensor)
         for name, tensor in tensors.items()

@@ -42,7 +42,9 @@ def error_of(results: Mapping[str, Any], sample: Sample, metric: Metric) -> floa
 
 
 def _measured(results: dict[str, Any], has_metric: bool) -> dict[str, np.ndarray]:
-    floats = {name: each for name, each in results.items() if isinstance(each, np.ndarray) and "float" in each.dtype.name}
+    floats = {
+        name: each for name, each in results.items() if isinstance(each, np.ndarray) and "float" in each.dtype.name
+    }
     if not floats and not has_metric:
         raise InputError("the model has no float output to measure; give a metric, which then gets each output")
     return floats or results

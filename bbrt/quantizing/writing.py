@@ -90,11 +90,15 @@ class Writer:
             arms = {"then_branch": _arm(nodes, f"{switch}/on"), "else_branch": _arm([layer.node], f"{switch}/off")}
             choices[layer.position] = [make_node("If", [switch], layer.node.output, **arms)]  # type: ignore[arg-type]
         model = self._replacing(choices)
-        model.graph.input.extend(make_tensor_value_info(switch_of(each), onnx.TensorProto.BOOL, []) for each in self._nodes)
+        model.graph.input.extend(
+            make_tensor_value_info(switch_of(each), onnx.TensorProto.BOOL, []) for each in self._nodes
+        )
         return model
 
     def _replacing(self, replacements: dict[int, list[onnx.NodeProto]]) -> onnx.ModelProto:
-        nodes = [new for position, old in enumerate(self._model.graph.node) for new in replacements.get(position, [old])]
+        nodes = [
+            new for position, old in enumerate(self._model.graph.node) for new in replacements.get(position, [old])
+        ]
         return _copy(self._model, nodes, self._tensors.values())
 
     def _stored(self, *arrays: np.ndarray) -> list[str]:
@@ -142,7 +146,9 @@ class Writer:
         depth, columns = layer.weights.shape
         if self._bits == 4:
             inputs = [layer.input, *self._stored(*_blocks_of(layer.weights))]
-            return make_node("MatMulNBits", inputs, [output], layer.name, domain=MICROSOFT, K=depth, N=columns, block_size=BLOCK)
+            return make_node(
+                "MatMulNBits", inputs, [output], layer.name, domain=MICROSOFT, K=depth, N=columns, block_size=BLOCK
+            )
         factors = self._factors.get(layer, np.ones(depth, np.float32))
         stored = self._stored(*levels_of(layer.weights / factors[:, None], axis=1), factors)
         return make_node("RowScaledMatMul", [layer.input, *stored], [output], layer.name, domain="bbrt")

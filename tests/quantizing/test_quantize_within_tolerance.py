@@ -11,7 +11,9 @@ from bbrt.quantizing.samples import relative_error
 
 
 def text_model():
-    graph = "(int64[n] ids) => (y) { e = Gather(table, ids) h = Gemm<transB = 1>(e, w, b) r = Relu(h) y = MatMul(r, v) }"
+    graph = (
+        "(int64[n] ids) => (y) { e = Gather(table, ids) h = Gemm<transB = 1>(e, w, b) r = Relu(h) y = MatMul(r, v) }"
+    )
     return with_constants(parse(graph), table=normal(500, 256), w=normal(512, 256), b=normal(512), v=normal(512, 256))
 
 

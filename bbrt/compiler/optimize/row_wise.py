@@ -15,9 +15,10 @@ from bbrt.compiler.primitives.normalization import normalize, normalize_rows
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.quantization import dequantized, quantized
 from bbrt.compiler.primitives.reductions import find_extreme, log_softmax, reduce, softmax
+from bbrt.compiler.primitives.scaled_rows import row_scaled_dense
 from bbrt.compiler.primitives.views import broadcasted, concatenate, reshaped, sliced, transposed
 
-PRODUCTS = (dense, compressed_dense, byte_dense)
+PRODUCTS = (dense, compressed_dense, row_scaled_dense, byte_dense)
 OperandAxes = Sequence[int | None]
 
 
