@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bbrt.loading import compile as compile
     from bbrt.loading import load as load
     from bbrt.loading.model import Model as Model
+    from bbrt.quantizing import quantize as quantize
     from bbrt.roles.events import Failure as Failure
     from bbrt.roles.events import Message as Message
     from bbrt.roles.events import Output as Output
@@ -67,6 +68,7 @@ _HOMES = {
     "compile": "bbrt.loading",
     "Model": "bbrt.loading.model",
     "Decoder": "bbrt.decoding.decoder",
+    "quantize": "bbrt.quantizing",
     "infer_shapes": "bbrt.compiler",
     **dict.fromkeys(["module", "trace"], "bbrt.tracing.modules"),
     **dict.fromkeys(["asarray", "jit"], "bbrt.tracing.jitting"),

@@ -31,7 +31,7 @@ LAYERS = """
     compiler
     compiler.saving
     loading
-    tracing ort backend decoding
+    quantizing tracing ort backend decoding
     roles op random cli
     ray __main__
 """
