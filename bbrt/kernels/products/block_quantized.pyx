@@ -1,8 +1,9 @@
-"""Float rows times weights that stay small in memory: float16s, or integers of 2, 4 or 8 bits with a scale per block.
+"""Float rows times weights that stay small in memory: 16-bit floats, or integers of 2, 4 or 8 bits scaled by block.
 
 Weights are [panel, block, line, PANEL] words. A block of integers starts with a line of float32 scales and, if it has
 zero points, a line of float32 offsets: a weight is integer * scale + offset. Each further line holds a column's next
-32 / bits integers, lowest bits first, each stored plus 2**(bits - 1). A line of float16s holds two steps of the depth.
+32 / bits integers, lowest bits first, each stored plus 2**(bits - 1). A line of float16s holds two steps of the depth,
+one after the other. A word of bfloat16s holds two steps of one column, the first in its low half.
 
 A few rows decode the weights in registers. More rows share chunks that are decoded for the float32 tile.
 """
@@ -15,12 +16,14 @@ from bbrt.kernels.products.epilogue cimport MAX_BLOCK_ROWS, ProductInputs, produ
 from bbrt.kernels.base.kernel cimport Call, Failure, Operand, ceiling_divide, last_size, mismatch
 from bbrt.kernels.base.small_types cimport load_float16, centred_field
 from bbrt.kernels.base.simd cimport (
-    ACCUMULATORS, LANES, bits_of, load, load_part, prefetch, splat, store, store_part, sum_lanes, vf,
+    ACCUMULATORS, LANES, bits_of, from_bits, load, load_part, prefetch, splat, splat_integer, store, store_part,
+    sum_lanes, vf,
 )
 from bbrt.kernels.products.tile cimport PANEL, PANEL_VECTORS, Product, multiply
 
 
 cdef enum:
+    BFLOATS = -16  # the `bits` of a bfloat16, which tell it from a float16
     FEW_ROWS = 4  # that share each decoded vector of weights
     VECTORS = 4   # of independent sums for each row, which hide a multiply-add's latency
     MAX_DIRECT_ROWS = 2 * FEW_ROWS  # decoding twice in registers still beats a trip through memory
@@ -43,10 +46,19 @@ cdef struct Weights:
     int header  # lines before a block's weights
 
 
+cdef inline int fields_of(int bits) noexcept nogil:
+    """How many steps of the depth a line holds."""
+    return 2 if bits == BFLOATS else 32 // bits
+
+
 cdef inline vf weight(const float* line, int lane, int field, int bits) noexcept nogil:
     """One step's weights from `lane` on, not yet scaled."""
     if bits == 16:
         return load_float16(<const char*>line + 2 * (field * PANEL + lane))
+    if bits == BFLOATS and field == 0:
+        return from_bits(bits_of(load(line + lane)) << splat_integer(16))
+    if bits == BFLOATS:
+        return from_bits(bits_of(load(line + lane)) & splat_integer(-0x10000))
     return centred_field(bits_of(load(line + lane)), field * bits, bits)
 
 
@@ -73,7 +85,7 @@ cdef inline void add_products(vf* totals, const float** sources, const Weights* 
     """Adds to totals[row, VECTORS]. Each block is summed unscaled."""
     cdef vf sums[FEW_ROWS * VECTORS]
     cdef Py_ssize_t step = 0, block = 0, first, last, line
-    cdef int row, vector, field, fields = 32 // bits
+    cdef int row, vector, field, fields = fields_of(bits)
     cdef vf scale, row_sum
     while step < depth:
         first, last, line = step, min(step + weights.block_steps, depth), block + weights.header * PANEL
@@ -91,7 +103,7 @@ cdef inline void add_products(vf* totals, const float** sources, const Weights* 
         for field in range(last - step):
             accumulate(sums, sources, panels, lanes, line, step, field, rows, vectors, bits)
         for vector in range(vectors):
-            scale = splat(1) if bits == 16 else load(panels[vector] + block + lanes[vector])
+            scale = splat(1) if bits in (16, BFLOATS) else load(panels[vector] + block + lanes[vector])
             for row in range(rows):
                 totals[row * VECTORS + vector] += sums[row * vectors + vector] * scale
         for row in range(rows if weights.header == 2 else 0):
@@ -138,6 +150,8 @@ cdef void multiply_in_registers(const Product* product, const Weights* weights, 
         add_products_of_any_height(totals, sources, weights, panels, lanes, product.depth, rows, 4)
     elif bits == 16:
         add_products_of_any_height(totals, sources, weights, panels, lanes, product.depth, rows, 16)
+    elif bits == BFLOATS:
+        add_products_of_any_height(totals, sources, weights, panels, lanes, product.depth, rows, BFLOATS)
     elif bits == 8:
         add_products_of_any_height(totals, sources, weights, panels, lanes, product.depth, rows, 8)
     else:
@@ -156,7 +170,7 @@ cdef void multiply_in_registers(const Product* product, const Weights* weights, 
 
 cdef inline void decode_lines(float* target, const Weights* weights, const float* panel, Py_ssize_t first_step,
                               Py_ssize_t steps, int bits) noexcept nogil:
-    cdef int field, vector, fields = 32 // bits
+    cdef int field, vector, fields = fields_of(bits)
     cdef const float* block = panel + first_step // weights.block_steps * weights.block_stride
     cdef const float* line = block + (weights.header + first_step % weights.block_steps // fields) * PANEL
     cdef vf scale, offset
@@ -175,15 +189,16 @@ cdef inline void decode_lines(float* target, const Weights* weights, const float
         line += PANEL
 
 
-cdef inline void widen_halves(float* target, const float* lines, Py_ssize_t steps) noexcept nogil:
-    """float16s have no blocks, and lie in the order that the tile reads."""
+cdef inline void widen_halves(float* target, const float* lines, Py_ssize_t steps, int bits) noexcept nogil:
+    """16-bit floats have no blocks."""
     cdef Py_ssize_t line
-    cdef int vector
+    cdef int field, vector
     for line in range(ceiling_divide(steps, 2)):
         prefetch(lines + (line + CHUNK_STEPS // 2) * PANEL)
-        for vector in range(2 * PANEL_VECTORS):
-            store(target + 2 * line * PANEL + vector * LANES,
-                  load_float16(<const char*>(lines + line * PANEL) + 2 * vector * LANES))
+        for field in range(2):
+            for vector in range(PANEL_VECTORS):
+                store(target + (2 * line + field) * PANEL + vector * LANES,
+                      weight(lines + line * PANEL, vector * LANES, field, bits))
 
 
 cdef void decode(float* target, const Weights* weights, const float* panel, Py_ssize_t first_step, Py_ssize_t steps,
@@ -191,7 +206,9 @@ cdef void decode(float* target, const Weights* weights, const float* panel, Py_s
     if bits == 4:
         decode_lines(target, weights, panel, first_step, steps, 4)
     elif bits == 16:
-        widen_halves(target, panel + first_step // 2 * PANEL, steps)
+        widen_halves(target, panel + first_step // 2 * PANEL, steps, 16)
+    elif bits == BFLOATS:
+        widen_halves(target, panel + first_step // 2 * PANEL, steps, BFLOATS)
     elif bits == 8:
         decode_lines(target, weights, panel, first_step, steps, 8)
     else:
@@ -206,6 +223,7 @@ cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ss
     cdef Product chunk = whole[0]
     cdef Py_ssize_t step = 0, panel, row
     chunk.rows, chunk.panels, chunk.panel_stride = rows, decoded, CHUNK_STEPS * PANEL
+    chunk.is_scratch = True
     chunk.columns = min(whole.columns - column, <Py_ssize_t>CHUNK_COLUMNS)
     chunk.output += column
     chunk.bias += column
@@ -232,7 +250,7 @@ cdef void multiply_quantized(Product* product, const Call* call, Py_ssize_t firs
     cdef Py_ssize_t index
     cdef Weights weights
     weights.header = parameters.header
-    weights.block_steps = (packed.shape[2] - weights.header) * (32 // bits)
+    weights.block_steps = (packed.shape[2] - weights.header) * fields_of(bits)
     weights.block_stride = packed.shape[2] * PANEL
     weights.panel_stride = packed.shape[1] * weights.block_stride
     weights.panels = <const float*>packed.data + first_column // PANEL * weights.panel_stride
@@ -250,9 +268,10 @@ cdef Failure prepare(Call* call) noexcept nogil:
     cdef const Parameters* parameters = <Parameters*>call.parameters
     cdef const Operand* weights = &inputs.weights
     cdef Py_ssize_t bits = parameters.bits, header = parameters.header, block_steps
-    if not (bits == 16 and header == 0 or bits in (2, 4, 8) and header in (1, 2)) or weights.shape[2] <= header:
+    cdef bint is_known = bits in (16, BFLOATS) and header == 0 or bits in (2, 4, 8) and header in (1, 2)
+    if not is_known or weights.shape[2] <= header:
         return mismatch()
-    block_steps = (weights.shape[2] - header) * (32 // bits)
+    block_steps = (weights.shape[2] - header) * fields_of(bits)
     if (weights.shape[0] != ceiling_divide(last_size(call.outputs), PANEL) or weights.shape[3] != PANEL
             or weights.shape[1] != ceiling_divide(last_size(&inputs.x), block_steps)):
         return mismatch()
