@@ -14,6 +14,8 @@ from bbrt.compiler.ir.graph import Value
 from bbrt.compiler.primitives.views import padded_with_zeros, reshape, transpose
 from bbrt.kernels.products.tile import PANEL as PANEL
 
+MIN_NARROWED_WEIGHTS = 1 << 17  # fewer fit the second-level cache as float32, and need no decoding
+
 
 def fill_panels(packed: np.ndarray, weights: np.ndarray, copy: Callable[..., None] = rearrange) -> None:
     *depth, columns = weights.shape
@@ -60,6 +62,20 @@ def float16_panels(weights: Value) -> Value:
     halves = panels(weights).constant
     assert halves is not None
     return constant(halves.reshape(len(halves), 1, -1, 2 * PANEL).view(np.uint32))
+
+
+def _pack_top_halves(weights: np.ndarray) -> np.ndarray:
+    return pack_words(weights[..., None].view(np.uint16)[..., 1])[:, None]
+
+
+def exact_bfloat_panels(weights: Value) -> Value | None:
+    """A float32 matrix as block_quantized.pyx reads bfloat16s, if it is a large constant and that loses nothing."""
+    if weights.constant is None or weights.constant.size < MIN_NARROWED_WEIGHTS:
+        return None
+    low_halves = weights.constant[..., None].view(np.uint16)[..., 0]
+    if low_halves[0].any() or low_halves.any():  # the first row is enough to rule out ordinary weights
+        return None
+    return panels(weights, _pack_top_halves)
 
 
 def padded_to_panels(vector: Value) -> Value:

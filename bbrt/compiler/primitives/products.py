@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.building import Lazy, made_by, options, primitive
 from bbrt.compiler.ir.checks import broadcast_shapes, require, same_element, same_size
 from bbrt.compiler.ir.constants import constant
@@ -12,11 +13,13 @@ from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast, where, widened
 from bbrt.compiler.primitives.epilogue_steps import Activation
 from bbrt.compiler.primitives.kernels import kernel
-from bbrt.compiler.primitives.packing import float16_panels, pack_words, padded_to_panels, panels
+from bbrt.compiler.primitives.packing import exact_bfloat_panels, float16_panels, pack_words, padded_to_panels, panels
 from bbrt.compiler.primitives.views import full, move_axis, reshape, transposed, with_rank
 from bbrt.program import dtype_of
 
 MIN_BFLOAT_DEPTH = 16  # on shorter rows, converting them takes longer than it saves
+BFLOAT_BITS = -16  # how block_quantized.pyx tells bfloat16 weights from float16 ones
+MAX_NARROWED_ROWS = 4  # these wait for memory; with 6 to 16 rows, widening the weights costs up to a quarter more
 LARGEST_BIAS = 256  # a sum that starts from its bias rounds each term to the bias's precision, here 3e-5
 
 
@@ -65,6 +68,9 @@ def dense(x: Value, weights: Value, bias: Value) -> Value:
         return product_kernel("low_precision.dense_bfloats", result, *bfloat_operands(x, weights), bias)
     if weights.element == FLOAT16:
         return product_kernel("block_quantized.product", result, x, float16_panels(weights), bias, bits=16, header=0)
+    rows = dims.product(x.shape[:-1])
+    if isinstance(rows, int) and rows <= MAX_NARROWED_ROWS and (narrowed := exact_bfloat_panels(weights)):
+        return product_kernel("block_quantized.product", result, x, narrowed, bias, bits=BFLOAT_BITS, header=0)
     return product_kernel("dense.product", result, x, panels(weights), bias)
 
 

@@ -39,7 +39,7 @@ def recipe(log: CopyLog, block: int, constants: Extents) -> tuple[list[int], lis
 
 def follow(size: int, temporaries: list[int], steps: list[Any], constants: Sequence[np.ndarray]) -> bytearray:
     """The block that a recipe gives. A bad one raises ValueError, TypeError, LookupError or OverflowError."""
-    if max([size, *temporaries]) > sum(constant.nbytes for constant in constants):
+    if max([size, *temporaries]) > 2 * sum(constant.nbytes for constant in constants):  # bfloat16s may be widened
         raise ValueError("a recipe makes more than its constants hold")
     block = bytearray(size)
     buffers = [np.frombuffer(block, np.uint8), *(np.zeros(length, np.uint8) for length in temporaries)]

@@ -200,3 +200,28 @@ def test_random_views_pick_the_right_scales(seed):
     with_constants(model, shape=shape, start=[start], end=[9999], first=[0], step=[step], **constants)
     indices = np.arange(-2, len(weights))
     check(model, {"i": indices}, expected=[np.concatenate([weights] * 2, seed % 2)[indices]], tolerance=0)
+
+
+def widened_bfloats(*shape):
+    return normal(*shape).astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+@pytest.mark.parametrize(("rows", "transposed"), [(1, 0), (2, 1), (4, 0), (9, 1)])
+def test_float32_weights_that_fit_bfloat16_are_held_and_saved_in_16_bits(rows, transposed, tmp_path, monkeypatch):
+    monkeypatch.setattr("bbrt.compiler.primitives.products.MAX_NARROWED_ROWS", 9)  # to reach the kernel's chunks too
+    weights, x = widened_bfloats(401, 339), normal(rows, 401)
+    graph = parse(f"(float[{rows}, 401] x) => (y) {{ y = Gemm<transB = {transposed}>(x, w) }}")
+    compiled = bbrt.compile(with_constants(graph, w=weights.T.copy() if transposed else weights))
+    assert kernels_of(compiled) == [PRODUCT]
+    compiled.save(tmp_path / "model.bbrt")
+    assert (tmp_path / "model.bbrt").stat().st_size < 0.6 * weights.nbytes
+    for each in (compiled, bbrt.compile(tmp_path / "model.bbrt")):
+        assert_close(each.run({"x": x})["y"], x @ weights)
+
+
+@pytest.mark.parametrize(("rows", "last_weight"), [(1, 1 + 2**-23), (5, 1), ("n", 1)])
+def test_weights_stay_float32_if_one_does_not_fit_or_rows_may_be_many(rows, last_weight):
+    weights = widened_bfloats(401, 339)
+    weights[-1, -1] = last_weight
+    model = with_constants(parse(f"(float[{rows}, 401] x) => (y) {{ y = MatMul(x, w) }}"), w=weights)
+    assert kernels_of(bbrt.compile(model)) == ["dense.product"]
