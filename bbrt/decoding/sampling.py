@@ -8,6 +8,25 @@ from bbrt.errors import InputError, RunError
 from bbrt.runtime.options import whole_number
 
 NUMBERS = (int, float, np.integer, np.floating)
+COLDEST = 1e-37  # a lower temperature would be zero as a float32
+BLOCK = 256  # tokens. A draw picks a block first, since a running sum over a whole vocabulary is slow.
+
+
+def _drawn(weights: np.ndarray, random: "np.random.Generator") -> int:
+    ends = weights.cumsum(dtype=np.float64)
+    return int(ends.searchsorted(random.random() * ends[-1], side="right"))
+
+
+def _keep_nucleus(weights: np.ndarray, share: float) -> None:
+    """Zeroes all but the fewest weights that make up a share of the total."""
+    total = float(weights.sum())
+    # The lighter ones together cannot make up the rest, so they need not be sorted.
+    heavy = np.sort(weights[weights >= (1 - share) * total / len(weights) / 2])[::-1]
+    count = min(int(heavy.cumsum(dtype=np.float64).searchsorted(share * total)) + 1, len(heavy))
+    weights *= weights >= heavy[count - 1]
+    if count < len(heavy) and heavy[count] == heavy[count - 1]:
+        ties = np.flatnonzero(weights == heavy[count])
+        weights[ties[count - np.count_nonzero(heavy > heavy[count]) :]] = 0
 
 
 class Sampler:
@@ -29,20 +48,16 @@ class Sampler:
             raise RunError(f"the model gave {logits[best]} as the logit of token {best}")
         if self._random is None:
             return best
-        # Scaled so that the best weighs 1, lighter tokens than this do not add up to what `top_p` leaves out.
-        lightest = (1 - self._top_p) / len(logits)
-        floor = float(logits[best]) + self._temperature * math.log(lightest) if lightest else -math.inf
+        tokens = None
         if self._top_k and self._top_k < len(logits):
             tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
             tokens = tokens[np.argsort(-logits[tokens], kind="stable")[: self._top_k]]
-        else:
-            tokens = np.arange(len(logits))
         with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((logits[tokens] - np.float64(logits[best])) / self._temperature)
+            scaled = ((logits if tokens is None else logits[tokens]) - logits[best]) / max(self._temperature, COLDEST)
+            weights = np.exp(scaled, out=scaled)
         if self._top_p < 1:
-            order = np.flatnonzero(logits[tokens] >= np.float64(floor))
-            order = order[np.argsort(-weights[order])]
-            order = order[: np.searchsorted(weights[order].cumsum(), self._top_p * weights.sum()) + 1]
-            tokens, weights = tokens[order], weights[order]
-        ends = weights.cumsum()
-        return int(tokens[np.searchsorted(ends, self._random.random() * ends[-1], side="right")])
+            _keep_nucleus(weights, self._top_p)
+        sums = np.add.reduceat(weights, np.arange(0, len(weights), BLOCK))
+        start = BLOCK * _drawn(sums, self._random)
+        choice = start + _drawn(weights[start : start + BLOCK], self._random)
+        return choice if tokens is None else int(tokens[choice])

@@ -30,3 +30,11 @@ def test_frequencies(temperature, top_k, top_p, kept):
 def test_a_nan_is_not_taken_for_a_token():
     with pytest.raises(bbrt.RunError, match="nan"):
         Sampler(0, None, None, None).choose(np.float32([1, np.nan, 2]))
+
+
+def test_ties_in_a_large_vocabulary():
+    logits = np.full(1000, -50, np.float32)
+    logits[[3, 300, 301, 999]] = 1
+    for top_p, expected in [(None, {3, 300, 301, 999}), (0.7, {3, 300, 301})]:
+        sampler = Sampler(1, None, top_p, 0)
+        assert {sampler.choose(logits) for _ in range(100)} == expected
