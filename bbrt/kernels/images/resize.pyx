@@ -2,18 +2,18 @@
 
 `resize.taps` turns a mode into a table per axis, of which positions each output blends and with what weights, and
 `resize.images` applies two such tables. Channels-first images are the case of one channel. Each source row is resampled
-along its width once, into a ring of rows that the height's taps then blend. Bytes are blended as float32, a row
-at a time, and then rounded and clamped.
+along its width once, into a ring of rows that the height's taps then blend. Bytes go the other way round, since
+blending rows also widens them to float32, and are rounded and clamped at the end.
 """
 from libc.math cimport ceil, fabs, floor
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from bbrt._kernels cimport Contract, declare, rule
 from bbrt.kernels.images.blend cimport CUBIC, NEAREST, Tap, blend, cubic_weight, modes_by_name, real
 from bbrt.kernels.tensors.elementwise cimport Chain, Workspace, clear, plan_chain, run_chain
 from bbrt.kernels.base.kernel cimport (
-    FLOAT64, UINT8, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch,
+    FLOAT32, FLOAT64, UINT8, Call, Failure, Operand, borrow, ceiling_divide, floats, int64s, last_size, mismatch,
     row_stride_of, same_shape,
 )
 from bbrt.kernels.base.simd cimport (
@@ -171,8 +171,12 @@ cdef struct Resize:
     bint shuffles
     Py_ssize_t table_at       # where things lie in scratch, in bytes; the ring comes first
     Py_ssize_t taps_at
-    Py_ssize_t staging_at     # for bytes: a row of the source or of the result, with room for whole vectors
+    Py_ssize_t staging_at     # for bytes: a blended row of the source, with room for whole vectors
     Chain chain
+
+cdef struct PixelTap:  # takes the place of a Tap, with a weight that needs no converting
+    Py_ssize_t offset
+    float weight
 
 cdef struct Shuffle:  # one tap of one vector of a row
     int32_t lanes[LANES]  # counted from `start`
@@ -220,8 +224,10 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
         return mismatch()
     plan.rows = y.size // plan.row_size
     plan.task_rows = max(TASK_ELEMENTS // plan.row_size, 1 if plan.down.taps == 1 else 8)
-    plan.shuffles = (x.type != FLOAT64 and plan.channels < (2 if x.type == UINT8 else FEW_CHANNELS)
+    plan.shuffles = (x.type != FLOAT64 and plan.channels < FEW_CHANNELS
                      and <double>plan.across.length * plan.source_stride < INT32_MAX // 2)
+    if x.type == UINT8 and plan.channels > 1 and plan.across.count < plan.across.length:
+        plan.shuffles = False  # a vector's pixels would lie too far apart
     if plan.shuffles:
         table_bytes = ceiling_divide(plan.row_size, LANES) * plan.across.taps * sizeof(Shuffle)
     else:
@@ -232,7 +238,7 @@ cdef Failure prepare_images(Call* call) noexcept nogil:
     plan.staging_at = ceiling_divide(plan.taps_at + plan.down.taps * (sizeof(Tap) + sizeof(Py_ssize_t)), 64) * 64
     call.scratch_bytes = plan.staging_at
     if x.type == UINT8:
-        call.scratch_bytes += (max(source_row_span(plan), plan.row_size) + LANES) * sizeof(float)
+        call.scratch_bytes += (source_row_span(plan) + LANES) * sizeof(float)
     call.tasks = ceiling_divide(plan.rows, plan.task_rows)
     call.flops = 2.0 * y.size * (plan.down.taps + plan.across.taps - 2)
     return plan_chain(&plan.chain, call)
@@ -331,56 +337,7 @@ cdef inline void blend_rows(real* target, const real* ring, const Tap* taps, Py_
         blend(target, ring, taps, count, size, False)
 
 
-cdef inline void blend_byte_pixels(float* target, const uint8_t* row, const Tap* table, const Resize* plan,
-                                   Py_ssize_t taps, Py_ssize_t vectors) noexcept nogil:
-    """Works in whole vectors. What they spill past one pixel, the next overwrites."""
-    cdef Py_ssize_t tap, vector, channels = plan.channels
-    cdef vf total, pixel
-    for _ in range(plan.across.count):
-        for vector in range(vectors):
-            total = splat(0)
-            for tap in range(taps):
-                pixel = to_floats(load_bytes(row + table[tap].offset + vector * LANES))
-                total += splat(<float>table[tap].weight) * pixel
-            store(target + vector * LANES, total)
-        target, table = target + channels, table + taps
-
-
-cdef void resample_bytes(float* target, const uint8_t* row, const Resize* plan, char* scratch) noexcept nogil:
-    cdef Py_ssize_t index, span = source_row_span(plan), taps = plan.across.taps
-    cdef const char* table = scratch + plan.table_at
-    cdef float* widened = <float*>(scratch + plan.staging_at)
-    if plan.shuffles:
-        for index in range(span):
-            widened[index] = row[index]
-        resample_across(target, 1, widened, plan, table)
-        return
-    row = <uint8_t*>memcpy(scratch + plan.staging_at, row, span)  # so that the last pixel's vector may pass the end
-    if plan.channels <= LANES and taps == 1:
-        blend_byte_pixels(target, row, <const Tap*>table, plan, 1, 1)
-    elif plan.channels <= LANES and taps == 2:
-        blend_byte_pixels(target, row, <const Tap*>table, plan, 2, 1)
-    else:
-        blend_byte_pixels(target, row, <const Tap*>table, plan, taps, ceiling_divide(plan.channels, LANES))
-
-
-cdef void round_row(char* target, const float* ring, const Tap* taps, const Resize* plan, char* scratch) noexcept nogil:
-    """Blends rows of the ring into one of bytes."""
-    cdef char* staged = scratch + plan.staging_at
-    cdef Py_ssize_t vector, vectors = ceiling_divide(plan.row_size, LANES)
-    cdef vf x
-    blend_rows(<float*>staged, ring, taps, plan.down.taps, plan.row_size)
-    for vector in range(vectors):
-        x = clamp(load(<float*>staged + vector * LANES), splat(0), splat(255))
-        store_bytes(staged + vector * LANES, bits_of(x + splat(1 << 23)))  # the sum's last place is worth 1
-    if plan.target_stride == plan.channels:
-        memcpy(target, staged, plan.row_size)
-    else:
-        copy_matrix(target, plan.target_stride, 1, staged, plan.channels, 1, plan.across.count, plan.channels, 1)
-
-
 cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
-    """`real` is the type of the ring."""
     cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const Resize* plan = <Resize*>call.plan
     cdef Py_ssize_t count = plan.down.taps, slot_size = plan.table_at // count // sizeof(real)
@@ -391,11 +348,11 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
     cdef const real* x = <real*>inputs.x.data
     cdef Py_ssize_t image = begin // plan.down.count, position = begin % plan.down.count, row, tap, source, slot, pixel
     cdef Py_ssize_t source_size = plan.source_row_stride
-    cdef bint is_dense = plan.target_stride == plan.channels, has_bytes = inputs.x.type == UINT8
+    cdef bint is_dense = plan.target_stride == plan.channels
     cdef real* target
     for row in range(begin, end):
         target = y + row * plan.target_row_stride
-        if count == 1 and not has_bytes and (is_dense or not plan.shuffles):
+        if count == 1 and (is_dense or not plan.shuffles):
             source = image * plan.down.length + index_at(&inputs.down_indices, position, &plan.down)
             resample_across(target, plan.target_stride, x + source * source_size, plan, table)
         else:
@@ -403,22 +360,91 @@ cdef void resize_rows(real* y, const Call* call, Py_ssize_t begin, Py_ssize_t en
                 source = image * plan.down.length + index_at(&inputs.down_indices, position * count + tap, &plan.down)
                 slot = source & (count - 1) if count & (count - 1) == 0 else source % count
                 taps[tap] = Tap(slot * slot_size, weight_at(&inputs.down_weights, position * count + tap, &plan.down))
-                if held[slot] == source:
-                    continue
-                held[slot] = source
-                if has_bytes:
-                    resample_bytes(<float*>ring + slot * slot_size, <uint8_t*>x + source * source_size, plan, scratch)
-                else:
+                if held[slot] != source:
+                    held[slot] = source
                     resample_across(ring + slot * slot_size, plan.channels, x + source * source_size, plan, table)
-            if has_bytes:
-                round_row(<char*>y + row * plan.target_row_stride, <float*>ring, taps, plan, scratch)
-            else:
-                for pixel in range(1 if is_dense else plan.across.count):
-                    blend_rows(target + pixel * plan.target_stride, ring + pixel * plan.channels, taps, count,
-                               plan.row_size if is_dense else plan.channels)
+            for pixel in range(1 if is_dense else plan.across.count):
+                blend_rows(target + pixel * plan.target_stride, ring + pixel * plan.channels, taps, count,
+                           plan.row_size if is_dense else plan.channels)
         position += 1
         if position == plan.down.count:
             image, position = image + 1, 0
+
+
+cdef inline void blend_byte_rows(float* target, const uint8_t* image, const Tap* taps, Py_ssize_t count,
+                                 Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t vector, tap, index
+    cdef vf total, pixels
+    for vector in range(size // LANES):
+        total = splat(0)
+        for tap in range(count):
+            pixels = to_floats(load_bytes(image + taps[tap].offset + vector * LANES))
+            total += splat(<float>taps[tap].weight) * pixels
+        store(target + vector * LANES, total)
+    memset(target + size - size % LANES, 0, (size % LANES + LANES) * sizeof(float))
+    for index in range(size - size % LANES, size):
+        for tap in range(count):
+            target[index] += <float>taps[tap].weight * image[taps[tap].offset + index]
+
+
+cdef inline void blend_pixels(float* target, const float* row, const PixelTap* table, const Resize* plan,
+                              Py_ssize_t taps, Py_ssize_t vectors) noexcept nogil:
+    """Works in whole vectors. What they spill past one pixel, the next overwrites."""
+    cdef Py_ssize_t tap, vector, channels = plan.channels
+    cdef vf total
+    for _ in range(plan.across.count):
+        for vector in range(vectors):
+            total = splat(0)
+            for tap in range(taps):
+                total += splat(table[tap].weight) * load(row + table[tap].offset + vector * LANES)
+            store(target + vector * LANES, total)
+        target, table = target + channels, table + taps
+
+
+cdef void round_row(char* target, float* row, const Resize* plan) noexcept nogil:
+    """The bytes pass through the start of `row`."""
+    cdef Py_ssize_t vector
+    cdef vf x
+    for vector in range(ceiling_divide(plan.row_size, LANES)):
+        x = clamp(load(row + vector * LANES), splat(0), splat(255))
+        store_bytes(<char*>row + vector * LANES, bits_of(x + splat(1 << 23)))  # the sum's last place is worth 1
+    if plan.target_stride == plan.channels:
+        memcpy(target, row, plan.row_size)
+    else:
+        copy_matrix(target, plan.target_stride, 1, <char*>row, plan.channels, 1, plan.across.count, plan.channels, 1)
+
+
+cdef void resize_byte_row(const Call* call, Py_ssize_t row, char* scratch) noexcept nogil:
+    cdef const Inputs* inputs = <Inputs*>call.operands
+    cdef const Resize* plan = <Resize*>call.plan
+    cdef Py_ssize_t tap, count = plan.down.taps, first = row % plan.down.count * count, span = source_row_span(plan)
+    cdef const uint8_t* image = <uint8_t*>inputs.x.data
+    cdef const PixelTap* table = <PixelTap*>(scratch + plan.table_at)
+    cdef Tap* taps = <Tap*>(scratch + plan.taps_at)
+    cdef Tap pair[2]
+    cdef float* blended = <float*>(scratch + plan.staging_at)
+    cdef float* result = <float*>scratch
+    image += row // plan.down.count * plan.down.length * plan.source_row_stride
+    for tap in range(count):
+        taps[tap] = Tap(index_at(&inputs.down_indices, first + tap, &plan.down) * plan.source_row_stride,
+                        weight_at(&inputs.down_weights, first + tap, &plan.down))
+    if count == 1 or count == 2 and taps[1].weight == 0:
+        pair[0] = taps[0]  # a copy stays in registers
+        blend_byte_rows(blended, image, pair, 1, span)
+    elif count == 2:
+        pair[0], pair[1] = taps[0], taps[1]
+        blend_byte_rows(blended, image, pair, 2, span)
+    else:
+        blend_byte_rows(blended, image, taps, count, span)
+    if plan.shuffles:
+        resample_across(result, plan.channels, blended, plan, <char*>table)
+    elif plan.channels <= LANES and plan.across.taps == 1:
+        blend_pixels(result, blended, table, plan, 1, 1)
+    elif plan.channels <= LANES and plan.across.taps == 2:
+        blend_pixels(result, blended, table, plan, 2, 1)
+    else:
+        blend_pixels(result, blended, table, plan, plan.across.taps, ceiling_divide(plan.channels, LANES))
+    round_row(call.outputs.data + row * plan.target_row_stride, result, plan)
 
 
 cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) noexcept nogil:
@@ -426,7 +452,8 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
     cdef const Resize* plan = <Resize*>call.plan
     cdef Tap* table = <Tap*>(scratch + plan.table_at)
     cdef Py_ssize_t* held = <Py_ssize_t*>(scratch + plan.taps_at + plan.down.taps * sizeof(Tap))
-    cdef Py_ssize_t entry, task, first, last
+    cdef Py_ssize_t entry, task, first, last, row
+    cdef Tap tap
     cdef Workspace workspace
     cdef Failure failure
     clear(&workspace)
@@ -436,11 +463,18 @@ cdef Failure run_images(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scra
         plan_shuffles(<Shuffle*>table, plan, call)
     else:
         for entry in range(inputs.across_indices.size):
-            table[entry] = Tap(index_at(&inputs.across_indices, entry, &plan.across) * plan.source_stride,
-                               weight_at(&inputs.across_weights, entry, &plan.across))
+            tap = Tap(index_at(&inputs.across_indices, entry, &plan.across) * plan.source_stride,
+                      weight_at(&inputs.across_weights, entry, &plan.across))
+            if inputs.x.type == UINT8:
+                (<PixelTap*>table)[entry] = PixelTap(tap.offset, <float>tap.weight)
+            else:
+                table[entry] = tap
     for task in range(begin, end):
         first, last = task * plan.task_rows, min((task + 1) * plan.task_rows, plan.rows)
-        if inputs.x.type != FLOAT64:
+        if inputs.x.type == UINT8:
+            for row in range(first, last):
+                resize_byte_row(call, row, scratch)
+        elif inputs.x.type == FLOAT32:
             resize_rows(<float*>call.outputs.data, call, first, last, scratch)
         else:
             resize_rows(<double*>call.outputs.data, call, first, last, scratch)

@@ -67,25 +67,30 @@ cdef inline const float* line_at(const Axis* axis, const float* image, Py_ssize_
     return image + index * axis.step if image != NULL and is_inside(axis, index) else NULL
 
 
-cdef inline void transform_squares(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+cdef inline Py_ssize_t place_of(const Winograd* plan, const Block* block, Py_ssize_t segment) noexcept nogil:
+    """Where a segment lies among a tile's transformed inputs."""
+    return ((block.tiles[0].plane + segment) % plan.segments if plan.slides else segment) * plan.channels
+
+
+cdef inline void transform_squares(const Winograd* plan, const Block* block, const float* x,
+                                   Py_ssize_t segment) noexcept nogil:
     cdef const Axis* axes = &plan.direct.windows.axes[1]
-    cdef Py_ssize_t number, segment, row, vector, channels = plan.direct.windows.channels
+    cdef Py_ssize_t number, row, vector, channels = plan.direct.windows.channels
     cdef const float* pixels[SQUARE]
     cdef const float* image
     cdef const Tile* tile
-    cdef float* target = block.inputs
+    cdef float* target = block.inputs + place_of(plan, block, segment)
     for number in range(block.count):
         tile = &block.tiles[number]
-        for segment in range(plan.segments):
-            image = plane_at(plan, x, tile.entry, tile.plane, segment)
-            for row in range(6):
-                find_pixels(pixels + 6 * row, &axes[1], line_at(axes, image, input_index(axes, tile.at[0], row)),
-                            input_index(&axes[1], tile.at[1], 0), 6, block.zeros)
-            for vector in range(channels // LANES):
-                transform_square(target, plan.input_stride, pixels, vector * LANES, LANES)
-            if channels % LANES:
-                transform_square(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
-            target += plan.channels
+        image = plane_at(plan, x, tile.entry, tile.plane, segment)
+        for row in range(6):
+            find_pixels(pixels + 6 * row, &axes[1], line_at(axes, image, input_index(axes, tile.at[0], row)),
+                        input_index(&axes[1], tile.at[1], 0), 6, block.zeros)
+        for vector in range(channels // LANES):
+            transform_square(target, plan.input_stride, pixels, vector * LANES, LANES)
+        if channels % LANES:
+            transform_square(target, plan.input_stride, pixels, plan.channels - LANES, channels % LANES)
+        target += plan.segments * plan.channels
 
 
 cdef inline void transform_lines(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
@@ -112,9 +117,12 @@ cdef inline void transform_lines(const Winograd* plan, const Block* block, const
                 target += plan.channels
 
 
-cdef void transform_inputs(const Winograd* plan, const Block* block, const float* x) noexcept nogil:
+cdef void transform_inputs(const Winograd* plan, const Block* block, const float* x, bint follows) noexcept nogil:
+    """`follows` says that the block before this one has left its inputs in place."""
+    cdef Py_ssize_t segment, kept = plan.segments - 1 if follows and plan.slides and block.tiles[0].plane else 0
     if plan.points == SQUARE:
-        transform_squares(plan, block, x)
+        for segment in range(kept, plan.segments):
+            transform_squares(plan, block, x, segment)
     else:
         transform_lines(plan, block, x)
 
@@ -171,6 +179,7 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
     cdef const float* rows[MAX_JOINED * MAX_TILES]
     cdef const float* inputs
     cdef float* filters
+    cdef Py_ssize_t places[MAX_JOINED]
     cdef Product product
     start_product(&product)
     product.rows, product.row_count, product.columns = rows, block.count, ceiling_divide(columns, LANES) * LANES
@@ -179,6 +188,8 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
     for group in range(ceiling_divide(plan.segments, plan.joined)):
         segment = group * plan.joined
         product.segments = min(plan.joined, plan.segments - segment)
+        for part in range(product.segments):
+            places[part] = place_of(plan, block, segment + part)
         for chunk in range(ceiling_divide(channels, size)):
             first = chunk * size
             product.depth = min(size, channels - first)
@@ -196,10 +207,10 @@ cdef void multiply_points(const Winograd* plan, const Block* block, const float*
                                           weights + (panel * plan.direct.windows.taps * channels + first) * PANEL,
                                           segment + part, product.depth, row)
                 for point in range(width):
-                    inputs = block.inputs + (row * width + point) * plan.input_stride + segment * plan.channels + first
                     for part in range(product.segments):
+                        inputs = block.inputs + (row * width + point) * plan.input_stride + places[part] + first
                         for tile in range(block.count):
-                            rows[part * block.count + tile] = inputs + part * plan.channels + tile * depth
+                            rows[part * block.count + tile] = inputs + tile * depth
                     product.panels = block.filters + point * filter_stride(plan)
                     product.output = block.products + (row * width + point) * plan.product_stride
                     product.addend = product.output if segment or chunk else NULL
@@ -259,7 +270,7 @@ cdef void multiply_parts(const Winograd* plan, const Call* call, Block* block, P
         number, group = task // plan.block_tasks, task % plan.block_tasks // plan.parts
         if task == begin or task % plan.block_tasks == 0:
             list_tiles(plan, block, number)
-            transform_inputs(plan, block, <const float*>inputs.x.data)
+            transform_inputs(plan, block, <const float*>inputs.x.data, task > begin)
         offset = task % plan.parts * plan.part_columns
         column = group * plan.columns + offset
         columns = min(plan.part_columns, plan.columns - offset, plan.direct.epilogue.columns - column)
@@ -285,7 +296,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
     cdef const ProductInputs* inputs = <ProductInputs*>call.operands
     cdef const Winograd* plan = <Winograd*>call.plan
     cdef const Epilogue* epilogue = &plan.direct.epilogue
-    cdef Py_ssize_t task, first_task, last_task, column, number
+    cdef Py_ssize_t task, first_task, last_task, column, number, first_number
     cdef Area area
     cdef Block block
     cdef Prefetcher prefetcher
@@ -306,6 +317,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         while begin < end and failure == NULL:
             failure = finish_band(plan, call, &block, &workspace, begin - call.early_tasks)
             begin += 1
+    first_number = begin // plan.block_tasks
     while begin < end and failure == NULL:
         number, first_task = begin // plan.block_tasks, begin % plan.block_tasks
         last_task = min(first_task + end - begin, plan.block_tasks)
@@ -313,7 +325,7 @@ cdef Failure run(Call* call, Py_ssize_t begin, Py_ssize_t end, char* scratch) no
         if last_task == plan.block_tasks:
             last_task = plan.groups
         list_tiles(plan, &block, number)
-        transform_inputs(plan, &block, <const float*>inputs.x.data)
+        transform_inputs(plan, &block, <const float*>inputs.x.data, number > first_number)
         area = area_of(plan, number)
         if not plan.streams_weights:
             expect_areas(&prefetcher, plan, call, area, area_of(plan, number + 1))

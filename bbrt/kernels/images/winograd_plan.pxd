@@ -17,6 +17,7 @@ cdef enum:
     MAX_TILES = 192        # a block's tiles are listed on the stack
     BLOCK_FLOATS = 131072  # of a block's transformed inputs and products: half of a second-level cache
     CHUNK_FLOATS = 5120    # of one point's weights that are transformed at a time: 20 KB, for the first-level cache
+    SLIDING_TILES = 32     # in a plane, from which sharing its transform saves more than its small blocks cost
     MAX_JOINED = 3         # segments in one product: the planes of a usual window in a volume
     SQUARE = 36  # points of a 6 x 6 tile
     LINE = 8     # and of one along a line
@@ -52,6 +53,9 @@ cdef struct Winograd:
     Py_ssize_t parts
     Py_ssize_t block_tasks  # 1, or one for each part
     bint streams_weights
+    # Whether each block lies in one plane of a volume, and the next in the plane behind it. Their segments are then a
+    # ring, of which the next block transforms only one.
+    bint slides
 
 cdef struct Tile:
     Py_ssize_t image  # of the output, where each plane of a volume counts as one
@@ -123,10 +127,11 @@ cdef inline Py_ssize_t even_share(Py_ssize_t total, Py_ssize_t most) noexcept no
 
 cdef inline Py_ssize_t choose_blocks(Winograd* plan, Py_ssize_t bands, Py_ssize_t units) noexcept nogil:
     """Of at most `units` each. Gives how many there are."""
+    cdef Py_ssize_t adjoining = plan.tilings[0].units if plan.slides else bands
     plan.block[1] = even_share(plan.tilings[1].units, units)
-    plan.block[0] = even_share(bands, units // plan.block[1])
+    plan.block[0] = even_share(adjoining, units // plan.block[1])
     plan.blocks_across = ceiling_divide(plan.tilings[1].units, plan.block[1])
-    return ceiling_divide(bands, plan.block[0]) * plan.blocks_across
+    return bands // adjoining * ceiling_divide(adjoining, plan.block[0]) * plan.blocks_across
 
 
 cdef inline Py_ssize_t block_tiles(const Winograd* plan) noexcept nogil:
@@ -173,6 +178,7 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     cdef Winograd* plan = <Winograd*>call.plan
     cdef Failure failure = prepare_windows(call, multiply_floats)
     cdef const Epilogue* epilogue = &plan.direct.epilogue
+    cdef const Axis* planes = &plan.direct.windows.axes[0]
     cdef Py_ssize_t unit_tiles, units, bands, blocks, tiles, vectors, depth, threads
     cdef double operations
     if failure != NULL or call.flops == 0 or not choose_tiling(plan):
@@ -188,7 +194,9 @@ cdef inline Failure prepare(Call* call) noexcept nogil:
     depth, vectors = plan.segments * plan.channels, ceiling_divide(epilogue.columns, LANES)
     unit_tiles = plan.tilings[0].spacing * plan.tilings[1].spacing
     bands = count_bands(plan)
-    units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), <Py_ssize_t>MIN_TILES)
+    plan.slides = (planes.size > 1 and planes.stride == planes.dilation == 1
+                   and plan.tilings[0].units * plan.tilings[1].units * unit_tiles >= SLIDING_TILES)
+    units = max(BLOCK_FLOATS // (plan.points * (depth + plan.columns)), MIN_TILES // (2 if plan.slides else 1))
     units = max(min(units, <Py_ssize_t>MAX_TILES) // unit_tiles, 1)
     blocks = choose_blocks(plan, bands, units)
     # In vector multiply-adds, each of which takes a half cycle. The others are transforms, which the cache limits.
@@ -226,8 +234,17 @@ cdef inline Py_ssize_t filter_stride(const Winograd* plan) noexcept nogil:
 
 
 cdef inline void find_units(const Winograd* plan, Py_ssize_t number, Py_ssize_t* begin, Py_ssize_t* end) noexcept nogil:
-    begin[0], begin[1] = number // plan.blocks_across * plan.block[0], number % plan.blocks_across * plan.block[1]
-    end[0] = min(begin[0] + plan.block[0], count_bands(plan))
+    cdef Py_ssize_t plane, down, blocks_down, planes = plan.direct.windows.axes[0].count, units = plan.tilings[0].units
+    if plan.slides:
+        plane, number = number % planes, number // planes
+        down, blocks_down = number // plan.blocks_across, ceiling_divide(units, plan.block[0])
+        plane += down // blocks_down * planes
+        begin[0] = plane * units + down % blocks_down * plan.block[0]
+        end[0] = min(begin[0] + plan.block[0], (plane + 1) * units)
+    else:
+        begin[0] = number // plan.blocks_across * plan.block[0]
+        end[0] = min(begin[0] + plan.block[0], count_bands(plan))
+    begin[1] = number % plan.blocks_across * plan.block[1]
     end[1] = min(begin[1] + plan.block[1], plan.tilings[1].units)
 
 

@@ -11,7 +11,7 @@ WINOGRAD = {
     "dilated square": ((3, 3), (41, 50), {"dilations": [2, 3]}),
     "vertical": ((3, 1), (71, 13), {}),
     "strided across": ((3, 5), (20, 55), {"strides": [2, 1], "pads": [1, 2, 1, 2]}),
-    "volume": ((3, 3, 3), (4, 13, 18), {"pads": [1] * 6}),
+    "volume": ((3, 3, 3), (4, 22, 23), {"pads": [1] * 6}),
     "two taps": ((2,), (900,), {"pads": [1, 0]}),
     "causal": ((3,), (900,), {"dilations": [2], "pads": [4, 0]}),
     "in pieces": ((7,), (701,), {"pads": [6, 0]}),
@@ -116,7 +116,7 @@ def test_ordinary_data_keeps_to_winograd():
     ],
 )
 def test_volumes(inputs, outputs, kernel, attributes):
-    x = normal(2, inputs, 7, 18, 23)
+    x = normal(2, inputs, 7, 41, 50)
     operands = [x, filters(outputs, inputs, *kernel), normal(outputs)]
     model, feed = single("Conv", operands, [1, 2], open_axes=True, **attributes)
     compiled = bbrt.compile(model, threads=1)
