@@ -48,11 +48,10 @@ def quantize(
     """
     _check(tolerance, metric, bits)
     float_options: dict[str, Any] = options | {"precision": "f32"}
-    compile_in_floats = functools.partial(loading.compile, **float_options)
     with tempfile.TemporaryFile() as file:
         with progress("bbrt: running the float model on the samples"):
             model = whole_model(source)
-            reference = compile_in_floats(model)
+            reference = loading.compile(model, **float_options)
             stored = Samples(samples, reference, file, has_metric=metric is not None)
             timed = next(stored.part(held_out=True)).feed
             before = cost_of(reference, timed)
@@ -62,7 +61,7 @@ def quantize(
             obstacles = {layer: layer.obstacle for layer in layers}
             candidates = [layer for layer in layers if not obstacles[layer]]
             probed = [layer for layer in candidates if layer.kind is not Kind.TABLE]
-            probe = compile_in_floats(with_outputs(model, [layer.input for layer in probed]))
+            probe = loading.compile(with_outputs(model, [layer.input for layer in probed]), **float_options)
             writer = Writer(model, candidates, calibrate(probe, probed, stored.part(held_out=False)), bits)
             del probe
         search = Search(
