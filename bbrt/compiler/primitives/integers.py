@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,23 @@ from bbrt.compiler.ir.constants import constant
 from bbrt.compiler.ir.elements import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, UINT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.elementwise import cast
+from bbrt.compiler.primitives.epilogue_steps import Activation
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import pack_words, padded_to_panels, panels
-from bbrt.compiler.primitives.products import matmul, product_kernel
+from bbrt.compiler.primitives.products import matmul
 from bbrt.compiler.primitives.quantization import per_column, require_zero_point, zero_as_float
 from bbrt.compiler.primitives.views import broadcast_to, full, reshape, sliced, with_rank
 from bbrt.kernels.products.byte_tile import SMALL_WEIGHT
 
 EXACT_FLOAT32_DEPTH = 2**24 // 255**2
+
+
+class Levels(NamedTuple):
+    """The range of a quantised tensor, less its zero point, and that point among unsigned bytes."""
+
+    lowest: int = 0
+    highest: int = 255
+    zero: int = 0
 
 
 def words_type(x: Value, *others: Value) -> Type:
@@ -47,7 +56,7 @@ def unsigned_zero(zero: Value, element: int) -> Value:
 
 
 def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, **own: object) -> Value:
-    """Calls a kernel of low_precision.pyx with a byte product's inputs, which `byte_dense` describes."""
+    """Calls a kernel on the byte tile with a byte product's inputs, which `byte_dense` describes."""
     words, weights, bias, scales, starts, scale, zero = inputs
     assert weights.constant is not None
     sums = weights.constant.sum(tuple(range(weights.rank - 1)), np.int32)
@@ -55,9 +64,9 @@ def byte_kernel(name: str, inputs: tuple[Value, ...], result: Type, **own: objec
     starts += cast(broadcast_to(zero, sums.shape), INT32) * sums
     small = weights.constant.min() >= -SMALL_WEIGHT and weights.constant.max() <= SMALL_WEIGHT
     packed = panels(weights, pack_words)
-    return product_kernel(
-        name, result, words, packed, bias, starts=starts, scales=scales * scale, small=bool(small), **own
-    )
+    # The bias is added after the sum, so even a large one costs no precision.
+    own |= {"bias": padded_to_panels(bias), "addend": constant(0, FLOAT32), "activation": Activation()}
+    return kernel(name, result, x=words, weights=packed, starts=starts, scales=scales * scale, small=bool(small), **own)
 
 
 def _dense_type(words: Value, weights: Value, *others: Value, element: int) -> Type:
@@ -73,7 +82,8 @@ def byte_dense(*inputs: Value, element: int) -> Value:
     return byte_kernel("low_precision.dense_bytes", inputs, _dense_type(*inputs, element=element))
 
 
-def _sums(op: Primitive, words: Value, weights: np.ndarray, zero: Value, **attributes: Any) -> Value:
+def plain_sums(op: Primitive, words: Value, weights: np.ndarray, zero: Value, **attributes: Any) -> Value:
+    """A byte product with no bias or scale."""
     columns = weights.shape[-1:]
     vectors = full(columns, 0, FLOAT32), full(columns, 1, FLOAT32), full(columns, 0, INT32)
     return op(words, constant(weights), *vectors, constant(1, FLOAT32), zero, element=INT32, **attributes)
@@ -91,14 +101,14 @@ def byte_sums(op: Primitive, x: Value, zero: Value, weights: np.ndarray, zeros: 
     """The int32 product `op` of x - zero and weights - zeros, where `zeros` may vary along the last axis."""
     words, zero = _as_words(x), unsigned_zero(zero, x.element)
     if weights.dtype == np.int8 and not zeros.any():
-        return _sums(op, words, weights, zero, **attributes)
+        return plain_sums(op, words, weights, zero, **attributes)
     centred = weights.astype(np.int16) - zeros.astype(np.int16)
     if centred.min() >= -128 and centred.max() <= 127:
-        return _sums(op, words, centred.astype(np.int8), zero, **attributes)
+        return plain_sums(op, words, centred.astype(np.int8), zero, **attributes)
     # What is left of the zero points multiplies the sum of each row, which is its product with a column of ones.
     shift = 128 * (weights.dtype == np.uint8)
-    totals = _sums(op, words, np.ones((*weights.shape[:-1], 1), np.int8), zero, **attributes)
-    shifted = _sums(op, words, (weights.astype(np.int16) - shift).astype(np.int8), zero, **attributes)
+    totals = plain_sums(op, words, np.ones((*weights.shape[:-1], 1), np.int8), zero, **attributes)
+    shifted = plain_sums(op, words, (weights.astype(np.int16) - shift).astype(np.int8), zero, **attributes)
     return shifted + totals * constant(shift - zeros, INT32)
 
 

@@ -16,14 +16,14 @@ from bbrt.compiler.optimize.rewriting import either_order, rule
 from bbrt.compiler.optimize.stored_weights import quantized_of
 from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import cast, mapped
-from bbrt.compiler.primitives.integer_convolution import byte_convolved
+from bbrt.compiler.primitives.integer_convolution import byte_convolved, byte_depthwise, depthwise_sums, suits_byte_depthwise
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.quantization import dequantized, quantized, saturated, steps_of
 from bbrt.compiler.primitives.views import reshape, reshaped, sliced, transposed
 from bbrt.kernels.images.convolution import MAX_AXES
 
-BYTE_PRODUCTS = (byte_dense, byte_convolved)
+BYTE_PRODUCTS = (byte_dense, byte_convolved, byte_depthwise)
 MAX_DEPTH = 2**31 // 255**2  # a deeper sum could overflow int32, where the float product would not
 
 
@@ -58,7 +58,8 @@ def _per_tensor(value: Value, op: Primitive) -> tuple[Value, Value, Value] | Non
 @rule(dense, convolved)
 def integer_product(node: Node) -> Value | None:
     x, weights, bias = node.inputs
-    if node.op is convolved and (node.attributes["groups"] > 1 or x.rank > MAX_AXES + 2):
+    windows, groups = node.attributes.get("windows", ()), node.attributes.get("groups", 1)
+    if len(windows) > MAX_AXES or (groups > 1 and not suits_byte_depthwise(weights, windows, groups)):
         return None
     parts = _per_tensor(x, dequantized)
     if not parts or parts[0].element not in (INT8, UINT8) or not 0 < weights.size <= MAX_DEPTH * weights.shape[-1]:  # type: ignore[operator]
@@ -70,8 +71,13 @@ def integer_product(node: Node) -> Value | None:
     if offsets.any() or not np.isin(zeros, range(-128, 256)).all():
         return None
     integers, scale, zero = parts
-    op, windows = (byte_dense, {}) if node.op is dense else (byte_convolved, {"windows": node.attributes["windows"]})
-    sums = byte_sums(op, integers, zero, stored.unpacked().levels, zeros, **windows)
+    operands = integers, zero, stored.unpacked().levels, zeros
+    if groups > 1:
+        sums = depthwise_sums(*operands, windows)
+    elif node.op is convolved:
+        sums = byte_sums(byte_convolved, *operands, windows=windows)
+    else:
+        sums = byte_sums(byte_dense, *operands)
     return cast(sums, FLOAT32) * (scale * constant(scales)) + bias
 
 
