@@ -89,19 +89,33 @@ def _is_only_way(result: Value, source: Value) -> bool:
     return result is source or bool(node and any(_is_only_way(operand, source) for operand in node.inputs))
 
 
+def _rounded_product(steps: Value, result: Value) -> tuple[Node, Rounding] | None:
+    """The byte product whose rounded `steps` only `result` needs."""
+    if not (rounding := _rounding_in_floats(steps)):
+        return None
+    rounding = _before_clamp(rounding)
+    product = _product_of(rounding)
+    return (product, rounding) if product and _is_only_way(result, product.output) else None
+
+
+def _as_words(steps: Value, result: Value) -> tuple[Value, int] | None:
+    """A residual's words and zero point. It is an earlier layer's input, or a product on the shortcut."""
+    if kept := made_by(steps, word_steps):
+        return kept.inputs[0], kept.attributes["zero"]
+    if not (shortcut := _rounded_product(steps, result)):
+        return None
+    product, rounding = shortcut
+    return requantized(product, rounding.step, rounding.levels), rounding.levels.zero
+
+
 def _with_residual(total: Rounding, result: Value) -> Value | None:
     for first, second in either_order(total.x, Function.ADD):
         own, other = _scaled_steps(first), _scaled_steps(second)
-        if not own or not other or first.shape != second.shape:
+        if not own or not other or first.shape != second.shape or not (main := _rounded_product(own[0], result)):
             continue
-        rounding, kept = _rounding_in_floats(own[0]), made_by(other[0], word_steps)
-        if not rounding or not kept:
-            continue
-        rounding = _before_clamp(rounding)
-        product = _product_of(rounding)
-        if product and product.op is not byte_depthwise and _is_only_way(result, product.output):
-            scales = own[1] / total.step, other[1] / total.step
-            residual = Residual(kept.inputs[0], rounding.levels, *scales, kept.attributes["zero"])
+        product, rounding = main
+        if product.op is not byte_depthwise and (kept := _as_words(other[0], result)):
+            residual = Residual(kept[0], rounding.levels, own[1] / total.step, other[1] / total.step, kept[1])
             return requantized(product, rounding.step, total.levels, residual)
     return None
 

@@ -64,7 +64,7 @@ cdef void view_as_bytes(Bytes* view, const Operand* words) noexcept nogil:
     for axis in range(words.rank):
         view.shape[axis], view.strides[axis] = words.shape[axis], 4 * words.strides[axis]
     view.shape[words.rank - 1], view.strides[words.rank - 1] = 4 * last_size(words), 1
-    view.operand = Operand(words.data, words.type, 1, words.rank, view.shape, view.strides, 4 * words.size,
+    view.operand = Operand(words.data, words.type, 1, words.rank, &view.shape[0], &view.strides[0], 4 * words.size,
                            4 * words.span)
 
 

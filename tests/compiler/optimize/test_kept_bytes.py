@@ -54,10 +54,12 @@ def test_residual_blocks(dtype, channels):
     for size in (1, 3):
         y = network.rounded(network.add("Relu", network.convolved(x, channels, 20)))
         y = network.rounded(network.convolved(y, 20, channels, size), 2**-5)
+        if size == 1:
+            x = network.rounded(network.convolved(x, channels, channels))
         x = network.rounded(network.add("Relu", network.add("Add", x, y)), 2**-3)
     y = network.add("Concat<axis = 1>", network.convolved(x, channels, 5), x)
     kernels = network.kernels_after_check(y, (2, 3, 13, 19))
-    assert sum(name.startswith("requantized.") and name.endswith("_bytes") for name in kernels) == 5
+    assert sum(name.startswith("requantized.") and name.endswith("_bytes") for name in kernels) == 6
     assert (kernels.count("low_precision_rows.quantize"), kernels.count("requantized.steps")) == (1, 1)
 
 
