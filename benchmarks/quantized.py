@@ -9,13 +9,12 @@ from benchmarks import exports, feeds
 from benchmarks.sources import cached
 
 
-@cached
-def resnet18_qdq(path: Path) -> None:
+def _calibrate(source: Path, path: Path) -> None:
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
     calibration = iter(feeds.images(4, 224, 224)())
     quantize_static(
-        exports.resnet18(),
+        source,
         path,
         SimpleNamespace(get_next=lambda: next(calibration, None)),
         quant_format=QuantFormat.QDQ,
@@ -25,6 +24,28 @@ def resnet18_qdq(path: Path) -> None:
         # With full-range weights ONNX Runtime's sums saturate on CPUs without VNNI, and it is the reference.
         reduce_range=True,
     )
+
+
+@cached
+def resnet18_qdq(path: Path) -> None:
+    _calibrate(exports.resnet18(), path)
+
+
+@cached
+def resnet50_qdq(path: Path) -> None:
+    _calibrate(exports.resnet50(), path)
+
+
+@cached
+def mobilenet_v2_qdq(path: Path) -> None:
+    _calibrate(exports.mobilenet_v2(), path)
+
+
+@cached
+def distilbert_int8(path: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(exports.distilbert(), path, reduce_range=True)
 
 
 def _split_gemms(graph: onnx.GraphProto) -> None:

@@ -26,6 +26,10 @@ def _minilm_tokens(batch: int, *lengths: int) -> Feeds:
     return feeds.tokens(batch, lengths, types=True)
 
 
+def _quantized(name: str, path: Source, make: Feeds) -> Workload:
+    return Workload(name, "quantized", path, make, LOW_PRECISION_TOLERANCE)
+
+
 def _more(
     name: str, path: Source, small: Feeds, large: Feeds, awkward: Feeds, tolerance: float = TOLERANCE
 ) -> list[Workload]:
@@ -78,6 +82,10 @@ WORKLOADS = [
     Workload("sentences_classified", "padded", padded.minilm_classifier, padded.sentences),
     Workload("query_kept", "padded", sources.minilm, padded.query),
     Workload("query_skipped", "padded", sources.minilm, padded.query, skip_padding=True),
+    _quantized("mobilenet_v2_qdq_1", quantized.mobilenet_v2_qdq, feeds.images(1, 224, 224)),
+    _quantized("mobilenet_v2_qdq_8", quantized.mobilenet_v2_qdq, feeds.images(8, 224, 224)),
+    _quantized("resnet50_qdq", quantized.resnet50_qdq, feeds.images(1, 224, 224)),
+    _quantized("distilbert_int8", quantized.distilbert_int8, feeds.tokens(4, [90])),
     *_more("lstm_text", exports.lstm_text, *_TEXTS),
     *_more("gru_text", exports.gru_text, *_TEXTS),
     *_more("lightgbm", classical.lightgbm, *_TABLES),

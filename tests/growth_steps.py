@@ -513,6 +513,25 @@ def quantize(graph, x):
 
 
 @step(1)
+def chain_quantized_layers(graph, x):
+    """Products that can pass bytes on, with a residual. Powers of two keep every rounding exact."""
+
+    def rounded(value):
+        grid = graph.constant(0.125), graph.constant(graph.pick(0, 3, 120), dtype)
+        return graph.add("DequantizeLinear", graph.add("QuantizeLinear", value, *grid), *grid)
+
+    def layer(value):
+        stored = graph.constant(graph.numbers.integers(-128, 128, (value.size(-1), width)), np.int8)
+        return graph.add("MatMul", value, graph.add("DequantizeLinear", stored, graph.constant(2**-9)))
+
+    if not x.rank:
+        raise Unsuitable
+    dtype, width = graph.pick(np.uint8, np.int8), graph.pick(4, 6, 20)
+    first = rounded(layer(rounded(x)))
+    layer(rounded(graph.add("Relu", graph.add("Add", first, rounded(layer(first))))))
+
+
+@step(1)
 def control_flow(graph, x):
     other = _partner(graph, x)
     value = ("float" if graph.dtype == np.float32 else "double") + (f"[{','.join('?' * x.rank)}]" if x.rank else "")

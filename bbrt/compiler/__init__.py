@@ -26,6 +26,7 @@ from bbrt.compiler.optimize.early_slices import move_slices_up
 from bbrt.compiler.optimize.fuse import fuse
 from bbrt.compiler.optimize.implement import implement
 from bbrt.compiler.optimize.int8_products import quantize_products
+from bbrt.compiler.optimize.kept_bytes import keep_bytes
 from bbrt.compiler.optimize.layouts import choose_layouts
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.recognise import fold_weights, recognise
@@ -55,6 +56,7 @@ OPTIMIZING_PASSES = (
     zero_padded_outputs,
     skip_unread_padding,
     tie_weights,
+    keep_bytes,
     quantize_products,
     implement,
     prune,

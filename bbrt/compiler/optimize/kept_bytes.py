@@ -139,7 +139,11 @@ def _read_from_bytes(graph: Graph) -> None:
             words[rounding] = quantized_words(rounding.x, *scalars)
         return words[rounding]
 
-    sources = {node.output: rounding for node in graph.nodes if node.op is quantized_words and (rounding := _rounding_in_words(node))}
+    sources = {
+        node.output: rounding
+        for node in graph.nodes
+        if node.op is quantized_words and (rounding := _rounding_in_words(node))
+    }
     stored = set(sources.values())
     rereads = {node.output for node in graph.nodes if node.op is mapped and _rounding_in_floats(node.output) in stored}
 

@@ -16,7 +16,17 @@ from bbrt.compiler.ir.elements import FLOAT32, INT64, UINT32
 from bbrt.compiler.ir.graph import Type, Value
 from bbrt.compiler.primitives.convolution import convolve, taps_of
 from bbrt.compiler.primitives.elementwise import cast
-from bbrt.compiler.primitives.integers import Levels, byte_words, plain_sums, unsigned_zero, byte_dense, byte_kernel, byte_sums, require_bytes, sums_in_floats
+from bbrt.compiler.primitives.integers import (
+    Levels,
+    byte_dense,
+    byte_kernel,
+    byte_sums,
+    byte_words,
+    plain_sums,
+    require_bytes,
+    sums_in_floats,
+    unsigned_zero,
+)
 from bbrt.compiler.primitives.kernels import kernel
 from bbrt.compiler.primitives.packing import PANEL
 from bbrt.compiler.primitives.padding import pad
@@ -36,7 +46,9 @@ def _type(words: Value, weights: Value, *others: Value, element: int, windows: S
 @primitive(_type)
 def byte_convolved(*inputs: Value, element: int, windows: tuple[Window, ...]) -> Value:
     """Takes the inputs of `byte_dense`, and pads with the zero point."""
-    return window_kernel("low_precision.convolve_bytes", inputs, _type(*inputs, element=element, windows=windows), windows)
+    return window_kernel(
+        "low_precision.convolve_bytes", inputs, _type(*inputs, element=element, windows=windows), windows
+    )
 
 
 def window_kernel(name: str, inputs: Sequence[Value], result: Type, windows: Sequence[Window], **own: object) -> Value:
@@ -61,7 +73,16 @@ def depthwise_kernel(inputs: Sequence[Value], result: Type, windows: Sequence[Wi
     vectors = {"bias": bias, "starts": starts, "scales": scales * scale}
     vectors = {name: broadcast_to(vector, weights.shape[-1:]) for name, vector in vectors.items()}
     weights = cast(weights, FLOAT32)
-    return kernel("byte_depthwise.convolve", result, x=words, weights=weights, zero=zero, levels=levels, windows=windows, **vectors)
+    return kernel(
+        "byte_depthwise.convolve",
+        result,
+        x=words,
+        weights=weights,
+        zero=zero,
+        levels=levels,
+        windows=windows,
+        **vectors,
+    )
 
 
 def suits_byte_depthwise(weights: Value, windows: Sequence[Window], groups: int) -> bool:

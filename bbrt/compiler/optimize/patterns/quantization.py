@@ -16,7 +16,12 @@ from bbrt.compiler.optimize.rewriting import either_order, rule
 from bbrt.compiler.optimize.stored_weights import quantized_of
 from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import cast, mapped
-from bbrt.compiler.primitives.integer_convolution import byte_convolved, byte_depthwise, depthwise_sums, suits_byte_depthwise
+from bbrt.compiler.primitives.integer_convolution import (
+    byte_convolved,
+    byte_depthwise,
+    depthwise_sums,
+    suits_byte_depthwise,
+)
 from bbrt.compiler.primitives.integers import byte_dense, byte_sums, byte_words, quantized_words, unsigned_zero
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.quantization import dequantized, quantized, saturated, steps_of
