@@ -261,7 +261,7 @@ def pad(graph, x):
 def resize(graph, x):
     _window(graph, x)
     if graph.chance(0.3):
-        x = graph.add("Gather", x, graph.integers(range(graph.size(1))[::-1]), axis=1)
+        x = graph.add("Gather", x, graph.integers(range(x.size(1))[::-1]), axis=1)
     scales = [1, 1, *[graph.pick(2, 2, 4, 1, 0.5) for _ in x.shape[2:]]]
     mode, placing = graph.pick(("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "asymmetric"))
     scales = graph.constant(scales, np.float32)
