@@ -7,14 +7,14 @@ from collections.abc import Hashable
 from bbrt.compiler.ir.graph import Graph, Node, Value
 from bbrt.compiler.optimize.prune import prune
 from bbrt.compiler.optimize.rewriting import rewrite
-from bbrt.compiler.primitives.block_quantized import compressed_dense
+from bbrt.compiler.primitives.block_quantized import block_quantized_dense
 from bbrt.compiler.primitives.elementwise import mapped
 from bbrt.compiler.primitives.integers import byte_dense
 from bbrt.compiler.primitives.products import dense
 from bbrt.compiler.primitives.views import concatenate, split
 
 # How many inputs after its first a product has that are constants with a last axis of columns.
-PER_COLUMN = {dense: 2, compressed_dense: 2, byte_dense: 4}
+PER_COLUMN = {dense: 2, block_quantized_dense: 2, byte_dense: 4}
 
 
 def _shared(node: Node) -> Hashable:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from bbrt.compiler.ir import dims
 from bbrt.compiler.ir.dims import Dim
 from bbrt.compiler.ir.graph import Node, Shape, Value
-from bbrt.compiler.primitives.block_quantized import compressed_dense
+from bbrt.compiler.primitives.block_quantized import block_quantized_dense
 from bbrt.compiler.primitives.elementwise import mapped
 from bbrt.compiler.primitives.indexing import gathered
 from bbrt.compiler.primitives.integers import byte_dense, byte_words, quantized_words
@@ -18,7 +18,7 @@ from bbrt.compiler.primitives.reductions import find_extreme, log_softmax, reduc
 from bbrt.compiler.primitives.scaled_rows import row_scaled_dense
 from bbrt.compiler.primitives.views import broadcasted, concatenate, reshaped, sliced, transposed
 
-PRODUCTS = (dense, compressed_dense, row_scaled_dense, byte_dense)
+PRODUCTS = (dense, block_quantized_dense, row_scaled_dense, byte_dense)
 OperandAxes = Sequence[int | None]
 
 

@@ -27,7 +27,7 @@ def line_panels(lines: Value) -> Value:
 
 
 @primitive(_type)
-def compressed_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: int) -> Value:
+def block_quantized_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: int) -> Value:
     """Like `dense`, for [block, line, column] words as kernels/products/block_quantized.pyx describes them."""
     return product_kernel(
         "block_quantized.product", _type(x, lines, bias), x, line_panels(lines), bias, bits=bits, header=header
@@ -35,7 +35,7 @@ def compressed_dense(x: Value, lines: Value, bias: Value, *, bits: int, header: 
 
 
 class Lines(NamedTuple):
-    """What `compressed_dense` takes for its weights."""
+    """What `block_quantized_dense` takes for its weights."""
 
     words: Value
     bits: int

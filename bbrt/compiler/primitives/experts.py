@@ -28,7 +28,7 @@ def expert_dense(x: Value, weights: Value, bias: Value, *, expert: Dim) -> Value
 
 
 @primitive(_type)
-def compressed_expert_dense(x: Value, packed: Value, bias: Value, *, expert: Dim, bits: int, header: int) -> Value:
+def block_quantized_expert_dense(x: Value, packed: Value, bias: Value, *, expert: Dim, bits: int, header: int) -> Value:
     """The same, for the panels that kernels/products/block_quantized.pyx describes."""
     own = _own_panels(packed, bias, expert)
     return product_kernel("block_quantized.product", _type(x, packed, bias), x, own, bias, bits=bits, header=header)

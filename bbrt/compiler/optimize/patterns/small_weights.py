@@ -16,13 +16,13 @@ from bbrt.compiler.optimize.stored_weights import Quantized, quantized_of
 from bbrt.compiler.primitives.block_quantized import (
     WORD_BITS,
     Lines,
-    compressed_dense,
+    block_quantized_dense,
     line_panels,
     lines_of,
     packed_fields,
 )
 from bbrt.compiler.primitives.elementwise import apply, cast
-from bbrt.compiler.primitives.experts import compressed_expert_dense, expert_dense
+from bbrt.compiler.primitives.experts import block_quantized_expert_dense, expert_dense
 from bbrt.compiler.primitives.indexing import arange, gathered
 from bbrt.compiler.primitives.lazy_weights import MIN_SMALL_WEIGHTS, Packing, dequantize_blocks, halves_of
 from bbrt.compiler.primitives.packing import float16_panels
@@ -73,8 +73,8 @@ def block_quantized_product(node: Node) -> Value | None:
     x = x * along(factors, -1, x.rank) if factors else x
     if node.op is expert_dense:
         packed = line_panels(lines.words)
-        return compressed_expert_dense(x, packed, bias, bits=lines.bits, header=lines.header, **node.attributes)
-    return compressed_dense(x, lines.words, bias, bits=lines.bits, header=lines.header)
+        return block_quantized_expert_dense(x, packed, bias, bits=lines.bits, header=lines.header, **node.attributes)
+    return block_quantized_dense(x, lines.words, bias, bits=lines.bits, header=lines.header)
 
 
 @rule(dense, expert_dense)
@@ -87,7 +87,7 @@ def float16_product(node: Node) -> Value | None:
     if halves.constant.size < MIN_SMALL_WEIGHTS or halves.shape[0] % 2 != 0:
         return None
     if node.op is expert_dense:
-        return compressed_expert_dense(x, float16_panels(halves), bias, bits=16, header=0, **node.attributes)
+        return block_quantized_expert_dense(x, float16_panels(halves), bias, bits=16, header=0, **node.attributes)
     return dense(x, halves, bias)
 
 

@@ -9,7 +9,7 @@ from bbrt.compiler.ir.constants import compact
 from bbrt.compiler.ir.elements import FLOAT32
 from bbrt.compiler.ir.graph import Node, Value
 from bbrt.compiler.optimize.rewriting import rule
-from bbrt.compiler.primitives.block_quantized import compressed_dense
+from bbrt.compiler.primitives.block_quantized import block_quantized_dense
 from bbrt.compiler.primitives.convolution import convolved
 from bbrt.compiler.primitives.elementwise import apply, mapped
 from bbrt.compiler.primitives.integer_convolution import byte_convolved, byte_depthwise
@@ -18,7 +18,7 @@ from bbrt.compiler.primitives.products import LARGEST_BIAS, dense
 from bbrt.compiler.primitives.views import reshape
 
 # These take (x, weights, bias, others...), and their weights' last axis is the output's.
-WEIGHTED = (dense, convolved, byte_dense, byte_convolved, byte_depthwise, compressed_dense)
+WEIGHTED = (dense, convolved, byte_dense, byte_convolved, byte_depthwise, block_quantized_dense)
 FOLDED = (Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.DIVIDE)
 SCALED_BYTES = 1 << 22  # larger matrices are scaled in the epilogue, so that a saved file need not hold them twice
 LEAST_WEIGHT = 2.0**-102  # a filter with one this large loses no visible digit if others become denormal
