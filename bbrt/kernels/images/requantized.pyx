@@ -18,7 +18,7 @@ from bbrt.kernels.products.tile cimport PANEL, Product, multiply
 
 
 cdef enum:
-    BLOCK_RESULTS = 2 * MAX_BLOCK_ROWS * TASK_COLUMNS  # a block may take on a short rest of the rows
+    RESULT_BYTES = 4 * 2 * MAX_BLOCK_ROWS * TASK_COLUMNS  # of a block's floats; it may take on a short rest of the rows
     TASK_BYTES = 16384  # a few microseconds of widening
 
 cdef struct Inputs:
@@ -105,7 +105,7 @@ cdef inline void store_block(const Call* call, const Product* part, Py_ssize_t p
 cdef void multiply_into_bytes(Product* product, const Call* call, Py_ssize_t first_column) noexcept nogil:
     cdef const Inputs* inputs = <Inputs*>call.operands
     cdef const DenseParameters* parameters = <DenseParameters*>call.parameters
-    cdef float results[BLOCK_RESULTS]
+    cdef float* results = <float*>call.shared  # this thread's own; see `run_as_bytes`
     cdef Py_ssize_t column = 0, place = product.output - <float*>call.outputs.data
     cdef Product part = product[0]
     part.run_tiles, part.output = byte_tile(parameters.small), results
@@ -140,6 +140,7 @@ cdef Failure prepare_as_bytes(Call* call, bint has_windows) noexcept nogil:
         plan.group_columns = 0
         failure = convolution.prepare_segments(call, &parameters.activation, multiply_into_bytes, parameters.padding)
     call.outputs[0] = words
+    call.scratch_bytes += RESULT_BYTES
     return failure
 
 
@@ -147,8 +148,8 @@ cdef Failure run_as_bytes(const Call* call, Run run, Py_ssize_t begin, Py_ssize_
     cdef Call own = call[0]  # other threads read the original
     cdef Bytes view
     view_as_bytes(&view, call.outputs)
-    own.outputs = &view.operand
-    return run(&own, begin, end, scratch)
+    own.outputs, own.shared = &view.operand, scratch  # the results are too large for a small thread's stack
+    return run(&own, begin, end, scratch + RESULT_BYTES)
 
 
 cdef Failure prepare_dense(Call* call) noexcept nogil:
