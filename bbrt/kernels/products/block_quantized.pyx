@@ -223,7 +223,7 @@ cdef void multiply_by_chunks(const Product* whole, const Weights* weights, Py_ss
     cdef Product chunk = whole[0]
     cdef Py_ssize_t step = 0, panel, row
     chunk.rows, chunk.panels, chunk.panel_stride = rows, decoded, CHUNK_STEPS * PANEL
-    chunk.is_scratch = True
+    chunk.ends_panels = True
     chunk.columns = min(whole.columns - column, <Py_ssize_t>CHUNK_COLUMNS)
     chunk.output += column
     chunk.bias += column

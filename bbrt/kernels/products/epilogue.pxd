@@ -193,6 +193,7 @@ cdef inline Failure run_blocks(const Epilogue* epilogue, const Call* call, Produ
         product.row_count = min(epilogue.block_rows, epilogue.rows - row)
         product.columns = min(tasks * epilogue.task_columns, epilogue.columns - column)
         product.panels = panels + column // PANEL * product.panel_stride
+        product.ends_panels = column + product.columns == epilogue.columns
         product.bias = &floats(&inputs.bias)[column]
         product.output = &floats(call.outputs)[row * epilogue.output_stride + column]
         if epilogue.addend_stride >= 0:

@@ -1,6 +1,6 @@
 """The float32 tile for weights with gaps: places that the compiler added, where no input may have any effect.
 
-A gap is +0, and the model's own zeros are -0. Only a NaN or an infinity can tell a gap from a zero, and it leaves a NaN.
+A gap is +0, and the model's own zeros are -0. Only a NaN or an infinity tells a gap from a zero, and it leaves a NaN.
 So the plain tile runs first, and a slower one only after that has happened.
 """
 from libc.math cimport isnan
@@ -15,10 +15,10 @@ cdef void run_gapped(const Product* product, Chunk* chunk, Py_ssize_t count, Py_
 
 
 cdef bint may_hold_nan(const Product* product) noexcept nogil:
-    cdef Py_ssize_t row, vector, whole = product.columns // LANES, rest = product.columns % LANES
+    cdef Py_ssize_t vector, whole = product.columns // LANES, rest = product.columns % LANES
     cdef const float* output = product.output
     cdef vf partial, total = splat(0)
-    for row in range(product.row_count):
+    for _ in range(product.row_count):
         partial = load_part(output + whole * LANES, rest) if rest else splat(0)
         for vector in range(whole):
             partial += load(output + vector * LANES)

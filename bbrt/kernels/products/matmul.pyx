@@ -192,7 +192,7 @@ cdef void multiply_floats(const Plan* plan, const Block* block, float* scratch) 
             multiply_in_place(product.output, product.output_stride, rows, block.rows, &b, done > 0)
         else:
             pack_panels(panels, b.data, b.depth, b.columns, b.depth_stride, b.column_stride)
-            product.depth, product.panel_stride, product.is_scratch = b.depth, b.depth * PANEL, True
+            product.depth, product.panel_stride, product.ends_panels = b.depth, b.depth * PANEL, True
             multiply(&product)
             product.addend, product.addend_stride = product.output, product.output_stride
         done += b.depth

@@ -44,7 +44,7 @@ cdef struct Product:
     Py_ssize_t depth
     const float* panels  # each holds PANEL floats for every step of the depth, padded with zeros
     Py_ssize_t panel_stride
-    bint is_scratch      # the panels were just packed, and no more follow them that are worth prefetching
+    bint ends_panels     # no panel follows its last, so what lies there must not be prefetched
     Py_ssize_t columns
     const float* bias    # one per column, padded to whole panels; or NULL
     const float* addend  # or NULL; may be the output

@@ -85,7 +85,7 @@ cdef inline void plan_prefetch(Chunk* chunk, const Product* product, const Cuts*
     cdef Py_ssize_t steps = chunk.segments * chunk.steps
     if cuts.tiles == 1:
         chunk.ahead = <const char*>(chunk.weights + STEPS_AHEAD * PANEL)
-    elif chunk.is_last and product.is_scratch and chunk.column + 2 * chunk.vectors * LANES > product.columns:
+    elif chunk.is_last and product.ends_panels and chunk.column + 2 * chunk.vectors * LANES > product.columns:
         chunk.ahead = <const char*>chunk.weights  # a prefetch from an unmapped page walks the page tables every time
     elif chunk.is_last:
         chunk.ahead = <const char*>(first_weights + ceiling_divide(chunk.vectors, PANEL_VECTORS) * product.panel_stride)

@@ -336,7 +336,7 @@ cdef void attend(const Plan* plan, const Call* call, Task* task, Py_ssize_t bloc
     weigh(plan, call, task, block, count)
     product.rows, product.depth, product.columns = task.weights, count, whole_panels(plan.width)
     product.panels, product.panel_stride = packed_values, packed_count * PANEL
-    product.is_scratch = True  # unlike the keys, whose last tiles fetch the values
+    product.ends_panels = True  # unlike the keys, whose last tiles fetch the values
     product.output, product.output_stride = task.sums, product.columns
     if accumulates:
         product.addend, product.addend_stride = product.output, product.output_stride
