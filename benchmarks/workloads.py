@@ -84,7 +84,7 @@ WORKLOADS = [
     Workload("query_skipped", "padded", sources.minilm, padded.query, skip_padding=True),
     _quantized("mobilenet_v2_qdq_1", quantized.mobilenet_v2_qdq, feeds.images(1, 224, 224)),
     _quantized("mobilenet_v2_qdq_8", quantized.mobilenet_v2_qdq, feeds.images(8, 224, 224)),
-    _quantized("resnet50_qdq", quantized.resnet50_qdq, feeds.images(1, 224, 224)),
+    _quantized("qdq_resnet50", quantized.resnet50_qdq, feeds.images(1, 224, 224)),
     _quantized("distilbert_int8", quantized.distilbert_int8, feeds.tokens(4, [90])),
     *_more("lstm_text", exports.lstm_text, *_TEXTS),
     *_more("gru_text", exports.gru_text, *_TEXTS),
