@@ -22,7 +22,7 @@ from bbrt.compiler.primitives.control import RanksDiffer, branch, guess_true, on
 from bbrt.errors import Error, InternalError, ModelError
 
 # What follows an If whose arms differ in rank is lowered once for each arm, which keeps both paths in one program. Past
-# these limits the paths are too many, and the model is compiled in pieces instead. Silero VAD lowers each node 5 times.
+# these limits the paths are too many, and the model is compiled in pieces instead.
 MAX_REPEATS = 12  # of the average node
 MAX_FORK_DEPTH = 16
 Rest = tuple[tuple[Graph, int], ...]  # the Ifs whose arms are being lowered with what follows them, outermost first
